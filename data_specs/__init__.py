@@ -1,0 +1,1 @@
+"""What the data is: table schemas, the study file and the source formats."""

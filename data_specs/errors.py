@@ -1,0 +1,19 @@
+"""The one error that users see without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Something that the user can mend. The message says what is wrong, where, and what to do."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return a sentence naming the closest of ``known``, or listing them if none is close.
+
+    >>> suggest("contrls", ["controls", "seed"])
+    "Did you mean 'controls'?"
+    """
+    names = list(known)
+    close = get_close_matches(word.lower(), names, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(names[:40])}."

@@ -1,0 +1,6 @@
+"""Sizes past which input is refused."""
+
+MAX_LINE_BYTES = 2**23
+MAX_NODES = 2**31 - 1
+MAX_TERMS = 100
+MAX_CONTROLS = 1000

@@ -1,0 +1,47 @@
+"""The schema of each stored table, declared once. ``docs/formats.md`` describes the files."""
+
+import pyarrow as pa
+
+SENDS, RECEIVES = 1, 2  # bits of a node's mode
+
+# In the order (time, id bytewise); a node's position in that order is its number.
+# Attributes follow, named ATTRIBUTE + name: float64 if every value is a number, and text otherwise.
+ATTRIBUTE = "attribute:"
+NODES = pa.schema(
+    {
+        "id": pa.string(),
+        "key": pa.int64(),  # a function of the id alone
+        "time": pa.float64(),  # entry; -inf if present throughout
+        "exit": pa.float64(),  # +inf if none
+        "mode": pa.int8(),
+        "classes": pa.list_(pa.string()),  # sorted and distinct; null if none
+        "text_key": pa.int64(),  # hash of the text; null if none
+    }
+)
+
+# In the order (time, sender, receiver, weight, cluster, category). The last three exist where the data has them.
+EVENTS = pa.schema(
+    {
+        "time": pa.float64(),
+        "sender": pa.int32(),
+        "receiver": pa.int32(),
+        "weight": pa.float64(),
+        "cluster": pa.int64(),
+        "category": pa.string(),
+    }
+)
+
+# Distinct references that each sender lists among the rows of one partition, set-aside ones included.
+REFERENCES = pa.schema({"sender": pa.int32(), "count": pa.int32()})
+
+# One row for each modelled event. For member j (0 is the case) there follow `receiver#j`, `column#j` for each
+# column, and, where they are not all the same or all zero, `sender#j` and `offset#j`.
+SHARD = pa.schema(
+    {
+        "event": pa.int64(),  # stable: a hash of the two ids, the time and the occurrence number
+        "time": pa.float64(),
+        "cluster": pa.int64(),
+        "risk_set_size": pa.int64(),  # the case included; 0 if unknown
+        "n_members": pa.int16(),  # the case and its controls; later members are padding
+    }
+)

@@ -1,0 +1,1 @@
+"""Store in, shards out: risk sets, sampling, statistics, embeddings and simulation."""

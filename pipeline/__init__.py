@@ -1,0 +1,1 @@
+"""Files in, store out: readers, download, versioned folders, refresh and execution."""

@@ -1,0 +1,231 @@
+"""A versioned folder: immutable parts, named by their recipe, and one manifest that is swapped.
+
+``parts/`` holds each part beside a receipt, which is written last. A part whose receipt exists is whole, so
+interrupted work resumes by asking for the same name again. ``manifest.json`` is the committed state, and
+``versions/`` holds a copy of each state that a reader may still be using, under that reader's shared lock.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import shutil
+import uuid
+import weakref
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from remscale.data_specs.errors import InputError
+
+FORMAT_VERSIONS = {"store": 1, "vectors": 1, "shards": 1, "model": 1, "evaluation": 1}
+_OUR_FILE = re.compile(r"([a-z]+-[0-9a-f]{32}\.[a-z]+)(\.receipt)?(\.[0-9a-f]{32}\.tmp)?")
+
+
+def digest(*recipe: Any) -> str:
+    """Hash anything that JSON can spell; dates and paths count as their text."""
+    text = json.dumps(recipe, sort_keys=True, default=str)
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+
+
+def write_atomically(path: Path, write: Callable[[Path], Any]) -> Any:
+    """Let ``write`` fill a temporary file, make that durable, and move it to ``path``."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        result = write(temporary)
+        _sync(temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    return result
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _write_json(path: Path, value: Any) -> None:
+    write_atomically(path, lambda temporary: temporary.write_text(json.dumps(value, default=str)))
+
+
+def _checksum(path: Path) -> int:
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            crc = zlib.crc32(block, crc)
+    return crc
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """The receipt of one immutable file."""
+
+    name: str
+    size: int
+    crc32: int
+    info: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One committed state. Its parts are safe from clean-up for as long as the object that was opened lives."""
+
+    folder: "Folder"
+    key: str  # digest of everything that this state was made from
+    content: dict[str, Any]
+    parts: dict[str, Part]
+
+    def path(self, name: str) -> Path:
+        """Locate a part, refusing one that is missing or has the wrong size."""
+        if not self.folder.holds(self.parts[name]):
+            raise InputError(f"{self.folder.path(name)} is missing or damaged. `remscale run` rebuilds it.")
+        return self.folder.path(name)
+
+    def is_whole(self) -> bool:
+        """Check, without reading them, that all parts are there."""
+        return all(map(self.folder.holds, self.parts.values()))
+
+    def find_damage(self) -> list[Part]:
+        """Read every part, and list those that are missing or fail their checksum."""
+        return [
+            part
+            for part in self.parts.values()
+            if not self.folder.holds(part) or _checksum(self.folder.path(part.name)) != part.crc32
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    """A place on disk that holds one of the formats in ``FORMAT_VERSIONS``."""
+
+    root: Path
+    format: str
+
+    def path(self, name: str) -> Path:
+        if not _OUR_FILE.fullmatch(name):
+            raise InputError(f"{self.root}: {name!r} is not the name of a part. The manifest is damaged.")
+        return self.root / "parts" / name
+
+    def holds(self, part: Part) -> bool:
+        path = self.path(part.name)
+        return path.exists() and path.stat().st_size == part.size
+
+    def find(self, name: str) -> Part | None:
+        """Return the part of this name if it was written whole, committed or not."""
+        try:
+            part = Part(**json.loads(self.path(f"{name}.receipt").read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return None
+        return part if self.holds(part) else None
+
+    def write(self, name: str, write: Callable[[Path], dict[str, Any] | None]) -> Part:
+        """Make a part unless it exists. Safe to repeat, and to call from any worker.
+
+        ``name`` is ``label-digest.suffix``, where the digest covers all that decides the content.
+        What ``write`` returns is kept as ``Part.info``.
+        """
+        if part := self.find(name):
+            return part
+        path = self.path(name)
+        self.path(f"{name}.receipt").unlink(missing_ok=True)
+        info = write_atomically(path, write)
+        part = Part(name, path.stat().st_size, _checksum(path), info or {})
+        _write_json(self.path(f"{name}.receipt"), asdict(part))
+        return part
+
+    def discard(self, part: Part) -> None:
+        """Remove a damaged part, so that the next run makes it again."""
+        self.path(f"{part.name}.receipt").unlink(missing_ok=True)
+        self.path(part.name).unlink(missing_ok=True)
+
+    def commit(self, key: str, content: dict[str, Any], parts: Iterable[Part]) -> Snapshot:
+        """Make a new state current in one step, and open it."""
+        manifest = {
+            "format": self.format,
+            "version": FORMAT_VERSIONS[self.format],
+            "key": key,
+            "content": content,
+            "parts": [asdict(part) for part in parts],
+            "copy": f"manifest-{uuid.uuid4().hex}.json",
+        }
+        (self.root / "parts").mkdir(parents=True, exist_ok=True)
+        _sync(self.root / "parts")
+        _write_json(self.root / "versions" / str(manifest["copy"]), manifest)
+        _write_json(self.root / "manifest.json", manifest)
+        _sync(self.root)
+        return self.require()
+
+    def open(self) -> Snapshot | None:
+        """Open the committed state, if there is one. Writes nothing, so the folder may be read-only."""
+        while manifest := self._manifest():
+            lease = self._lease(manifest["copy"])
+            # A writer may have committed and cleaned up between the reading and the lock.
+            if manifest == self._manifest():
+                parts = {part["name"]: Part(**part) for part in manifest["parts"]}
+                snapshot = Snapshot(self, manifest["key"], manifest["content"], parts)
+                if lease:
+                    weakref.finalize(snapshot, lease.close)
+                return snapshot
+        return None
+
+    def require(self) -> Snapshot:
+        if snapshot := self.open():
+            return snapshot
+        raise InputError(f"{self.root} holds no remscale {self.format}. `remscale run STUDY` writes it.")
+
+    def clean(self) -> None:
+        """Delete what no current or still open state lists. Only the one writer may call this."""
+        current = self._manifest()
+        if not current:
+            return
+        keep = {current["copy"], *(part["name"] for part in current["parts"])}
+        for copy in (self.root / "versions").glob("manifest-*.json"):
+            with copy.open("r+b") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    keep |= {copy.name, *(part["name"] for part in json.load(file)["parts"])}
+        for path in (*(self.root / "versions").glob("*"), *(self.root / "parts").glob("*")):
+            ours = _OUR_FILE.fullmatch(path.name)
+            if ours and (ours[3] or ours[1] not in keep):
+                path.unlink(missing_ok=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    @property
+    def scratch(self) -> Path:
+        """Where the writer keeps work that no state needs."""
+        return self.root / ".remscale-scratch"
+
+    def _lease(self, copy: str) -> BinaryIO | None:
+        try:
+            file = (self.root / "versions" / Path(copy).name).open("rb")
+        except FileNotFoundError:
+            return None
+        fcntl.flock(file, fcntl.LOCK_SH)
+        return file
+
+    def _manifest(self) -> dict[str, Any] | None:
+        path = self.root / "manifest.json"
+        try:
+            manifest = json.loads(path.read_bytes())
+            found, version = manifest["format"], manifest["version"]
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is not a readable manifest. Move it away and run again.") from None
+        if found != self.format:
+            raise InputError(f"{self.root} holds a remscale {found}, where {self.format} was expected.")
+        if version > FORMAT_VERSIONS[self.format]:
+            raise InputError(
+                f"{self.root} has {self.format} format version {version}, and this remscale reads up to "
+                f"version {FORMAT_VERSIONS[self.format]}. Upgrade remscale to open it."
+            )
+        return manifest

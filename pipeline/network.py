@@ -1,0 +1,134 @@
+"""Reading a committed store: nodes and events, cut by time into partitions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from remscale.data_specs.errors import InputError, suggest
+from remscale.data_specs.sample import Time
+from remscale.data_specs.tables import ATTRIBUTE, EVENTS, NODES
+from remscale.pipeline.folder import Snapshot
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    """The events, and the node entries, with ``start <= time < stop``. One time is never split."""
+
+    start: float  # -inf for the first
+    stop: float  # +inf for the last
+    n_events: int
+    n_nodes: int  # nodes that enter here
+    digest: str  # of every event and node before `stop`: while it stands, so does all that depends on those
+    parts: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Sets:
+    """Node i holds ``codes[offsets[i]:offsets[i + 1]]``: distinct positions in ``levels``, in no set order."""
+
+    offsets: NDArray[np.int64]
+    codes: NDArray[np.int32]
+    levels: tuple[str, ...]
+
+
+class Network:
+    """One committed state of a store. It is cheap to serialise, and caches nothing."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        content = snapshot.content
+        self.snapshot = snapshot
+        self.kind: str = content["network"]  # citation | repeated | first-contact
+        self.dated: bool = content["dated"]  # times are days since 1970
+        self.two_mode: bool = content["two_mode"]
+        self.entry_inferred: bool = content["entry_inferred"]  # so a node is at risk only after its entry
+        self.attributes: list[str] = content["attributes"]
+        self.event_columns: list[str] = content[
+            "event_columns"
+        ]  # which of weight, cluster and category exist
+        self.set_aside: dict[str, int] = content["set_aside"]
+        self.partitions = tuple(Partition(**partition) for partition in content["partitions"])
+        self.n_nodes = sum(partition.n_nodes for partition in self.partitions)
+        self.n_events = sum(partition.n_events for partition in self.partitions)
+
+    def paths(self, table: str) -> list[str]:
+        """List the files of ``nodes``, ``events``, ``references`` or ``aside``, in time order."""
+        return [str(self.snapshot.path(partition.parts[table])) for partition in self.partitions]
+
+    def events(self, partition: Partition, columns: Sequence[str] = EVENTS.names[:3]) -> pa.Table:
+        """Read columns of ``EVENTS``."""
+        with pq.ParquetFile(self.snapshot.path(partition.parts["events"])) as file:
+            return file.read(list(columns), use_threads=False)
+
+    def nodes(self, column: str) -> pa.ChunkedArray:
+        """Read a column of ``NODES``, or an attribute, for all nodes."""
+        return self._read("nodes", [self._stored_name(column)]).column(0)
+
+    def node_sets(self, column: str) -> Sets:
+        """Read ``classes``, or a text attribute split on ``;``, as sets of codes."""
+        if column == "classes":
+            lists = self._read("nodes", [column], read_dictionary=["classes.list.element"])[column]
+            members = pc.list_flatten(lists).unify_dictionaries().combine_chunks()
+            sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
+            codes = members.indices.to_numpy()
+        else:
+            lists = pc.split_pattern(self.nodes(column).cast(pa.string()).combine_chunks(), ";")
+            text = pc.utf8_trim_whitespace(pc.list_flatten(lists))
+            filled = pc.not_equal(text, "")
+            members = text.filter(filled).dictionary_encode()
+            owners = pc.list_parent_indices(lists).filter(filled).to_numpy()
+            pairs = np.unique(owners << 32 | members.indices.to_numpy())
+            sizes, codes = np.bincount(pairs >> 32, minlength=self.n_nodes), pairs.astype(np.int32)
+        offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+        return Sets(offsets, codes, tuple(members.dictionary.to_pylist()))
+
+    def references(self) -> NDArray[np.int32]:
+        """Count the distinct references that each node lists, those outside the data included."""
+        table = self._read("references", ["sender", "count"])
+        counts = np.bincount(table["sender"].to_numpy(), table["count"].to_numpy(), self.n_nodes)
+        return counts.astype(np.int32)
+
+    def side_table(self, name: str) -> pa.Table | None:
+        """Read ``pairs`` or ``changes``, if the study has it.
+
+        ``pairs`` has ``sender, receiver``, sorted and distinct. ``changes`` has ``time, node``, sorted and
+        distinct; its nulls mean no change. Attributes follow under their own names, typed as those of nodes.
+        """
+        part = self.snapshot.content["side_tables"].get(name)
+        return pq.ParquetFile(self.snapshot.path(part)).read() if part else None
+
+    def to_time(self, value: Time, *, end_of_day: bool = False) -> float:
+        """Put a time from the study on the network's scale."""
+        if isinstance(value, str):
+            try:
+                value = date.fromisoformat(value) if len(value) <= 10 else datetime.fromisoformat(value)
+            except ValueError:
+                raise InputError(
+                    f"{value!r} is not a time. Write a number, or a date as 2001-12-31."
+                ) from None
+        if not isinstance(value, date):
+            return float(value)
+        if not self.dated:
+            raise InputError(f"The study gives the date {value}, but the data's times are numbers. Use one.")
+        if isinstance(value, datetime):
+            return value.replace(tzinfo=value.tzinfo or UTC).timestamp() / 86_400
+        day = float((value - date(1970, 1, 1)).days)
+        return float(np.nextafter(day + 1, -np.inf)) if end_of_day else day
+
+    def _stored_name(self, column: str) -> str:
+        if column in self.attributes:
+            return ATTRIBUTE + column
+        if column in NODES.names:
+            return column
+        raise InputError(
+            f"The nodes have no attribute {column!r}. {suggest(column, [*self.attributes, 'time'])}"
+        )
+
+    def _read(self, table: str, columns: list[str], **options: Any) -> pa.Table:
+        return pa.concat_tables(pq.ParquetFile(path, **options).read(columns) for path in self.paths(table))

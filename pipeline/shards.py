@@ -1,0 +1,173 @@
+"""The shard format: sampled risk sets in Parquet, in natural units and in time order."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from remscale.data_specs.errors import InputError, suggest
+from remscale.data_specs.tables import SHARD
+from remscale.pipeline.folder import Folder, Part, Snapshot
+
+GROUP_EVENTS = 65_536
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """One statistic, or one element of a statistic that has many."""
+
+    name: str
+    statistic: str  # as spelt in the study; the same as `name` unless the statistic has many columns
+    unit: str = ""  # for axis labels
+    levels: tuple[str, ...] | None = None  # categorical: the values are positions in this
+    role: Literal["year", "age"] | None = None  # within a risk set, these two share a trend
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Sampled risk sets. Per-member arrays have shape (members, events), and member 0 is the case.
+
+    Members from ``n_members`` on are padding, and repeat the case. A missing value is NaN.
+    """
+
+    event: NDArray[np.int64]
+    time: NDArray[np.float64]
+    cluster: NDArray[np.int64]
+    risk_set_size: NDArray[np.int64]
+    n_members: NDArray[np.int16]
+    sender: NDArray[np.int32]  # node numbers; one row only where all members share the sender
+    receiver: NDArray[np.int32]
+    offset: NDArray[np.float64] | None  # None: zero
+    values: dict[str, NDArray[Any]]  # by column name, of any numeric dtype
+
+
+def _narrow(values: NDArray[Any]) -> NDArray[Any]:
+    """Cast to four bytes if that loses nothing."""
+    if values.dtype.itemsize <= 4:
+        return values
+    with np.errstate(invalid="ignore", over="ignore"):
+        for dtype in (np.int32, np.float32):
+            narrow = values.astype(dtype)
+            if np.array_equal(narrow, values) or np.array_equal(narrow, values, equal_nan=True):
+                return narrow
+    return values
+
+
+def write_shard(path: Path, block: Block) -> dict[str, Any]:
+    """Write one shard, and return the ``info`` of its part."""
+    columns = {name: pa.array(getattr(block, name), SHARD.field(name).type) for name in SHARD.names}
+    members = {"sender": block.sender, "receiver": block.receiver, **block.values}
+    if block.offset is not None:
+        members["offset"] = block.offset
+    for name, values in members.items():
+        columns |= {f"{name}#{j}": pa.array(row) for j, row in enumerate(_narrow(values))}
+    table = pa.table(columns)
+    table = table.cast(pa.schema(field.with_nullable(False) for field in table.schema))
+    pq.write_table(
+        table,
+        path,
+        row_group_size=GROUP_EVENTS,
+        compression="zstd",
+        compression_level=1,
+        use_dictionary=False,
+        use_byte_stream_split=True,
+        write_statistics=False,
+    )
+    return {"events": table.num_rows}
+
+
+def commit_shards(
+    folder: Folder,
+    key: str,
+    shards: Sequence[Part],
+    columns: Sequence[Column],
+    *,
+    members: int,
+    dated: bool,
+    history_only: int,
+    notes: dict[str, Any] | None = None,
+    other_parts: Iterable[Part] = (),
+) -> "Shards":
+    """Commit ``shards``, given in time order. ``notes`` and ``other_parts`` are the builder's own."""
+    content = {
+        "shards": [part.name for part in shards],
+        "columns": [asdict(column) for column in columns],
+        "members": members,
+        "dated": dated,
+        "history_only": history_only,
+        "notes": notes or {},
+    }
+    return Shards(folder.commit(key, content, [*shards, *other_parts]))
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """A row group: the unit of reading."""
+
+    shard: str
+    number: int
+    n_events: int
+
+
+class Shards:
+    """One committed state of a shard folder, which stays readable while later ones are committed."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        content = snapshot.content
+        self.snapshot = snapshot
+        self.members: int = content["members"]
+        self.dated: bool = content["dated"]  # times are days since 1970
+        self.history_only: int = content["history_only"]
+        self.columns = tuple(
+            Column(**column | {"levels": None if column["levels"] is None else tuple(column["levels"])})
+            for column in content["columns"]
+        )
+        sizes = {name: snapshot.parts[name].info["events"] for name in content["shards"]}
+        self.n_events: int = sum(sizes.values())
+        self.groups = tuple(
+            Group(name, number, min(GROUP_EVENTS, size - first))
+            for name, size in sizes.items()
+            for number, first in enumerate(range(0, size, GROUP_EVENTS))
+        )
+        self._footers: dict[str, pq.FileMetaData] = {}
+
+    @classmethod
+    def open(cls, root: Path | str) -> "Shards":
+        return cls(Folder(Path(root), "shards").require())
+
+    def columns_of(self, statistic: str) -> list[Column]:
+        """Find the columns of a statistic, or one column by its own name."""
+        found = [column for column in self.columns if statistic in (column.statistic, column.name)]
+        if not found:
+            known = dict.fromkeys(column.statistic for column in self.columns)
+            raise InputError(f"The shards hold no term {statistic!r}. {suggest(statistic, known)}")
+        return found
+
+    def read(self, group: Group, names: Sequence[str]) -> dict[str, NDArray[Any]]:
+        """Read fields of a ``Block``, or columns, on the calling thread.
+
+        Per-event fields have shape (events,) and the others (members, events), in the dtype that is stored.
+        ``sender`` may have one row, and ``offset`` has none where it is zero.
+        """
+        path = self.snapshot.path(group.shard)
+        try:
+            with pq.ParquetFile(path, metadata=self._footers.get(group.shard)) as file:
+                self._footers[group.shard] = file.metadata
+                stored = set(file.schema_arrow.names)
+                spelling = {
+                    name: [name]
+                    if name in SHARD.names
+                    else [f"{name}#{j}" for j in range(self.members) if f"{name}#{j}" in stored]
+                    for name in names
+                }
+                wanted = [column for columns in spelling.values() for column in columns]
+                table = file.read_row_group(group.number, wanted, use_threads=False)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise InputError(f"{path} is damaged ({error}). Use `remscale verify`, then `run`.") from None
+        arrays = {name: np.array([table[c].to_numpy() for c in spelling[name]]) for name in names}
+        return {name: array[0] if name in SHARD.names else array for name, array in arrays.items()}
