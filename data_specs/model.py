@@ -3,7 +3,17 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from remscale.data_specs.errors import InputError, suggest
+
 EXACT_KINDS = ("cox", "aalen")
+
+# The hidden layers that the DREAM paper compares.
+ARCHITECTURES = {
+    "small": (64, 128, 64),
+    "medium": (128, 256, 64),
+    "large": (256, 512, 256, 128),
+    "huge": (512, 1024, 512, 256, 128),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,5 +22,40 @@ class Model:
 
     kind: Literal["dream", "spline", "linear", "cox", "aalen"] = "dream"
     terms: tuple[str, ...] = ()  # empty: every column of the shards
+    architecture: str | tuple[int, ...] = "small"  # DREAM: a name in ARCHITECTURES, or the hidden widths
+    dropout: float = 0.0  # DREAM: share of hidden units dropped at each step
+    ridge: float = 0.0  # DREAM: times the sum of squared weights, added to the loss per event
+    lasso: float = 0.0  # DREAM: times the sum of absolute weights, likewise
+    bands: Literal["sandwich", "bootstrap", "gp", "none"] = "sandwich"
+    replicates: int = 200  # of the bootstrap
+    device: Literal["auto", "cpu", "cuda"] = "auto"
     bandwidth: float | None = None  # Aalen: half-width of the smoothing kernel, in the unit of time
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.architecture, str) and self.architecture not in ARCHITECTURES:
+            raise InputError(
+                f"model.architecture: {self.architecture!r} is neither a name nor a list of widths. "
+                f"{suggest(self.architecture, ARCHITECTURES)}"
+            )
+        rules = {
+            "architecture": (
+                1 <= len(self.layers) <= 16 and all(1 <= width <= 4096 for width in self.layers),
+                "1 to 16 widths, each from 1 to 4096",
+            ),
+            "dropout": (0 <= self.dropout < 1, "at least 0 and less than 1"),
+            "ridge": (0 <= self.ridge < float("inf"), "0 or more"),
+            "lasso": (0 <= self.lasso < float("inf"), "0 or more"),
+            "replicates": (20 <= self.replicates <= 2000, "from 20 to 2000"),
+            "bandwidth": (self.bandwidth is None or self.bandwidth > 0, "more than 0"),
+            "seed": (self.seed >= 0, "0 or more"),
+        }
+        for key, (holds, rule) in rules.items():
+            if not holds:
+                raise InputError(f"model.{key} is {getattr(self, key)!r}, and must be {rule}.")
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        """The widths of DREAM's hidden layers."""
+        named = self.architecture
+        return ARCHITECTURES[named] if isinstance(named, str) else tuple(named)
