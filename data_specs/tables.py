@@ -1,5 +1,8 @@
 """The schema of each stored table, declared once. ``docs/formats.md`` describes the files."""
 
+import re
+import unicodedata
+
 import pyarrow as pa
 
 SENDS, RECEIVES = 1, 2  # bits of a node's mode
@@ -45,3 +48,12 @@ SHARD = pa.schema(
         "n_members": pa.int16(),  # the case and its controls; later members are padding
     }
 )
+
+
+def canonical(name: object) -> str:
+    """Spell a column's name without regard to case or spacing.
+
+    >>> canonical(" Patent ID ")
+    'patent_id'
+    """
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())

@@ -95,11 +95,7 @@ class Snapshot:
 
     def find_damage(self) -> list[Part]:
         """Read every part, and list those that are missing or fail their checksum."""
-        return [
-            part
-            for part in self.parts.values()
-            if not self.folder.holds(part) or _checksum(self.folder.path(part.name)) != part.crc32
-        ]
+        return [part for part in self.parts.values() if not self.folder.is_intact(part)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +113,9 @@ class Folder:
     def holds(self, part: Part) -> bool:
         path = self.path(part.name)
         return path.exists() and path.stat().st_size == part.size
+
+    def is_intact(self, part: Part) -> bool:
+        return self.holds(part) and _checksum(self.path(part.name)) == part.crc32
 
     def find(self, name: str) -> Part | None:
         """Return the part of this name if it was written whole, committed or not."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.sample import Time
-from remscale.data_specs.tables import ATTRIBUTE, EVENTS, NODES
+from remscale.data_specs.tables import ATTRIBUTE, EVENTS, NODES, canonical
 from remscale.pipeline.folder import Snapshot
 
 
@@ -38,6 +38,15 @@ class Sets:
     levels: tuple[str, ...]
 
 
+def count_references(paths: Sequence[str], n_nodes: int) -> NDArray[np.int32]:
+    """Add up tables of ``REFERENCES``."""
+    counts = np.zeros(n_nodes, np.int32)
+    for path in paths:
+        table = pq.ParquetFile(path).read(use_threads=False)
+        counts[table["sender"].to_numpy()] += table["count"].to_numpy()
+    return counts
+
+
 class Network:
     """One committed state of a store. It is cheap to serialise, and caches nothing."""
 
@@ -59,12 +68,22 @@ class Network:
 
     def paths(self, table: str) -> list[str]:
         """List the files of ``nodes``, ``events``, ``references`` or ``aside``, in time order."""
+        if prepared := self.snapshot.content.get("prepared"):
+            return [str(self.snapshot.path(prepared[table]))]
         return [str(self.snapshot.path(partition.parts[table])) for partition in self.partitions]
 
     def events(self, partition: Partition, columns: Sequence[str] = EVENTS.names[:3]) -> pa.Table:
         """Read columns of ``EVENTS``."""
         with pq.ParquetFile(self.snapshot.path(partition.parts["events"])) as file:
             return file.read(list(columns), use_threads=False)
+
+    def event_rows(self, partition: Partition, columns: Sequence[str], first: int, stop: int) -> pa.Table:
+        """Read the rows ``first <= row < stop`` of a partition, touching only their row groups."""
+        with pq.ParquetFile(self.snapshot.path(partition.parts["events"])) as file:
+            sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+            low, high = np.searchsorted(np.cumsum(sizes), [first, stop - 1], "right")
+            table = file.read_row_groups(range(low, high + 1), list(columns), use_threads=False)
+        return table.slice(first - sum(sizes[:low]), stop - first)
 
     def nodes(self, column: str) -> pa.ChunkedArray:
         """Read a column of ``NODES``, or an attribute, for all nodes."""
@@ -90,9 +109,7 @@ class Network:
 
     def references(self) -> NDArray[np.int32]:
         """Count the distinct references that each node lists, those outside the data included."""
-        table = self._read("references", ["sender", "count"])
-        counts = np.bincount(table["sender"].to_numpy(), table["count"].to_numpy(), self.n_nodes)
-        return counts.astype(np.int32)
+        return count_references(self.paths("references"), self.n_nodes)
 
     def side_table(self, name: str) -> pa.Table | None:
         """Read ``pairs`` or ``changes``, if the study has it.
@@ -122,10 +139,12 @@ class Network:
         return float(np.nextafter(day + 1, -np.inf)) if end_of_day else day
 
     def _stored_name(self, column: str) -> str:
-        if column in self.attributes:
-            return ATTRIBUTE + column
+        # The store's own columns come first; ATTRIBUTE + name reaches an attribute that has such a name.
+        name = canonical(column.removeprefix(ATTRIBUTE))
         if column in NODES.names:
             return column
+        if name in self.attributes:
+            return ATTRIBUTE + name
         raise InputError(
             f"The nodes have no attribute {column!r}. {suggest(column, [*self.attributes, 'time'])}"
         )

@@ -1,0 +1,206 @@
+"""Embed the nodes' texts, through a cache of (model, text) that studies share and that is never cleaned."""
+
+import logging
+import shutil
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.study import Embedding
+from remscale.features.vectors import Vectors
+from remscale.features.vectors_store import (
+    CHUNK_NUMBERS,
+    Chunk,
+    chunk_parts,
+    commit_vectors,
+    find_slots,
+    index_sql,
+    write_chunk,
+)
+from remscale.pipeline.database import Database, connect
+from remscale.pipeline.execution import run_tasks
+from remscale.pipeline.folder import FORMAT_VERSIONS, Folder, digest
+from remscale.pipeline.network import Network
+from remscale.pipeline.resources import Resources
+from remscale.pipeline.sources import content_hash
+
+log = logging.getLogger(__name__)
+
+_encoders: dict[str, Any] = {}  # by model; a cluster's worker keeps its model between tasks
+_lock = threading.Lock()
+
+
+def encode(model: str, texts: Sequence[str]) -> NDArray[np.float16]:
+    """Embed texts on the least busy device."""
+    from remscale.features.embedding_encoder import Encoders
+
+    with _lock:
+        encoders = _encoders.setdefault(model, Encoders(model))
+    with encoders.least_busy() as encoder:
+        return encoder.encode(texts)
+
+
+def _model_key(model: str) -> str:
+    """Identify a folder by its content, and a model on the hub by its full name."""
+    if Path(model).is_dir():
+        files = [
+            path
+            for path in Path(model).rglob("*")
+            if path.suffix in (".safetensors", ".json", ".txt", ".model")
+        ]
+        return digest(sorted(content_hash(path, {}) for path in files))
+    return digest(model if "/" in model else f"sentence-transformers/{model}")
+
+
+def embed_texts(
+    settings: Embedding, network: Network, root: Path, resources: Resources, *, key: str = ""
+) -> Vectors:
+    """Commit a vector for each node that has a text, embedding only what no study has embedded before."""
+    folder, model = Folder(root, "vectors"), _model_key(settings.model)
+    cache = Folder(settings.cache / f"v{FORMAT_VERSIONS['vectors']}" / model, "vectors")
+    old = folder.open()
+    earlier = old.content["chunks"] if old and old.content.get("model") == model else []
+    chunks: list[Chunk] = [chunk for chunk in earlier if chunk_parts(folder, [chunk])]
+    shutil.rmtree(folder.scratch, ignore_errors=True)
+
+    with connect(folder.scratch, resources, share=0.4) as database:
+        _create_wanted(database, folder, network, chunks)
+        chunks += _copy_from_cache(database, cache, folder)
+        tasks = _write_tasks(database, network, folder.scratch)
+        n_new = database.value("SELECT count(*) FROM wanted")
+    if tasks:
+        with _embedding_threads(resources) as threads:
+            run_tasks(
+                partial(_embed_chunk, settings.model, cache), tasks, threads, f"Embedding {n_new:,} texts"
+            )
+        _encoders.clear()
+    with connect(folder.scratch, resources, share=0.4) as database:
+        if tasks:
+            _create_wanted(database, folder, network, chunks)
+            chunks += _copy_from_cache(database, cache, folder)
+            if database.value("SELECT count(*) FROM wanted"):
+                raise InputError(
+                    f"The workers' vectors are not in {settings.cache}. Set [embedding] cache to a shared folder."
+                )
+        if not chunks:
+            raise InputError(
+                "A term needs vectors, but no node has a text. Add a column `text` to the nodes (for PatentsView, "
+                "the table g_patent_abstract), give [data] vectors, or remove the term."
+            )
+        slots, contents, _ = find_slots(database, folder, network, chunks, "text_key")
+    shutil.rmtree(folder.scratch, ignore_errors=True)
+    log.info("embed: embedded %d new texts; %d nodes have a vector", n_new, (slots >= 0).sum())
+    codes, index = (folder.find(chunks[0][role]) for role in ("codes", "index"))
+    assert codes and index
+    names = [str(k + 1) for k in range(codes.size // index.info["rows"])]
+    return commit_vectors(folder, key, network, chunks, (slots, contents), names, {"model": model})
+
+
+@contextmanager
+def _embedding_threads(resources: Resources) -> Iterator[Resources]:
+    """Give each core its own batches, or each GPU three threads so that tokenising overlaps its work."""
+    if resources.scheduler:
+        yield resources
+        return
+    import torch
+
+    before, gpus = torch.get_num_threads(), torch.cuda.device_count()
+    torch.set_num_threads(1)
+    try:
+        yield Resources(workers=3 * gpus or resources.workers)
+    finally:
+        torch.set_num_threads(before)
+
+
+def _create_wanted(database: Database, folder: Folder, network: Network, chunks: list[Chunk]) -> None:
+    """Create ``wanted``, the keys of the nodes' texts that are not in ``chunks``."""
+    nodes = (
+        f"(SELECT text_key AS key FROM {database.parquet(network.paths('nodes'))} WHERE text_key IS NOT NULL)"
+    )
+    stored = f"ANTI JOIN {index_sql(database, folder, chunks)} USING (key)" if chunks else ""
+    database.run(f"CREATE TABLE wanted AS SELECT DISTINCT key FROM {nodes} {stored}")
+
+
+def _copy_from_cache(database: Database, cache: Folder, folder: Folder) -> list[Chunk]:
+    """Copy into ``folder`` what the cache has of ``wanted``, and take that out of ``wanted``."""
+    parts = list(filter(None, (cache.find(path.name) for path in sorted(cache.root.glob("parts/*.parquet")))))
+    if not parts or not database.value("SELECT count(*) FROM wanted"):
+        return []
+    cached = f"(SELECT key, file_index::BIGINT << 32 | file_row_number AS slot FROM {database.parquet([cache.path(p.name) for p in parts])})"
+    found = database.table(
+        f"SELECT min(slot) AS slot FROM {cached} SEMI JOIN wanted USING (key) GROUP BY key ORDER BY 1"
+    )
+    slots = found["slot"].to_numpy()
+    chunks: list[Chunk] = []
+    pending: list[pa.Table] = []
+    groups = np.split(slots, np.flatnonzero(np.diff(slots >> 32)) + 1) if slots.size else []
+    for position, group in enumerate(groups):
+        part = parts[group[0] >> 32]
+        if cache.is_intact(part):
+            pending.append(pq.ParquetFile(cache.path(part.name)).read().take(group & 0xFFFFFFFF))
+        else:
+            cache.discard(part)
+        if pending and (
+            position == len(groups) - 1 or sum(table.nbytes for table in pending) > 2 * CHUNK_NUMBERS
+        ):
+            table, pending = pa.concat_tables(pending).combine_chunks(), []
+            vectors = np.frombuffer(table["vector"].chunk(0).buffers()[1], np.float16).reshape(
+                table.num_rows, -1
+            )
+            chunks.append(write_chunk(folder, table["key"].to_numpy(), vectors))
+    if chunks:
+        database.run(
+            f"DELETE FROM wanted WHERE key IN (SELECT key FROM {index_sql(database, folder, chunks)})"
+        )
+    return chunks
+
+
+def _write_tasks(database: Database, network: Network, scratch: Path) -> list[Path]:
+    """Write each wanted text once, in files of texts of like length."""
+    wanted = database.table("SELECT key FROM wanted ORDER BY key")["key"].to_numpy()
+    if not wanted.size:
+        return []
+    size = int(np.clip(wanted.size // 64, 128, 8192))
+    sources = network.snapshot.content["sources"]
+    texts = database.parquet(
+        [network.snapshot.path(s["parts"]["texts"]) for s in sources if "texts" in s["parts"]]
+    )
+    taken, paths = np.zeros(wanted.size, bool), []
+    for batch in database.batches(
+        f"SELECT text_key AS key, text FROM {texts} WHERE text_key IN (FROM wanted)", 2**16
+    ):
+        positions, rows = np.unique(np.searchsorted(wanted, batch["key"].to_numpy()), return_index=True)
+        new = batch.take(rows[~taken[positions]])
+        taken[positions] = True
+        new = new.take(pc.sort_indices(pc.binary_length(new["text"]), sort_keys=[("", "descending")]))
+        for first in range(0, new.num_rows, size):
+            paths.append(scratch / f"texts-{len(paths)}.parquet")
+            pq.write_table(
+                pa.table(new.slice(first, size)), paths[-1], compression="lz4", use_dictionary=False
+            )
+    return paths
+
+
+def _embed_chunk(model: str, cache: Folder, task: Path) -> None:
+    table = pq.ParquetFile(task).read()
+
+    def write(path: Path) -> None:
+        vectors = np.ascontiguousarray(encode(model, table["text"].to_pylist()))
+        column = pa.FixedSizeBinaryArray.from_buffers(
+            pa.binary(vectors[0].nbytes), len(vectors), [None, pa.py_buffer(vectors)]
+        )
+        pq.write_table(
+            pa.table({"key": table["key"], "vector": column}), path, compression="none", use_dictionary=False
+        )
+
+    cache.write(f"embedded-{digest(table['key'].to_pylist())}.parquet", write)

@@ -1,0 +1,99 @@
+"""The vectors of a network's nodes, mapped from disk: as given, and as int8 for cosines."""
+
+import threading
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from remscale.pipeline.folder import Snapshot
+
+
+def quantise(vectors: NDArray[Any]) -> NDArray[np.int8]:
+    """Scale each row to fill [-127, 127], which leaves its cosines alone, and round it."""
+    if vectors.dtype == np.int8:
+        return vectors
+    values = vectors.astype(np.float64 if vectors.itemsize > 4 else np.float32)
+    largest = np.abs(values).max(axis=1, keepdims=True)
+    values /= np.where(largest > 0, largest, 1)
+    return np.rint(np.multiply(values, 127, out=values), out=values).astype(np.int8)
+
+
+class Vectors:
+    """One committed state of a vector folder. It is cheap to serialise."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.names: tuple[str, ...] = tuple(snapshot.content["names"])
+        self.width = len(self.names)
+        self.digests: tuple[str, ...] = tuple(
+            snapshot.content["digests"]
+        )  # of all nodes up to each partition's end
+        self._chunks: list[NDArray[np.int8]] = []
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Vectors, (self.snapshot,)
+
+    def cosine(self, a: NDArray[np.integer[Any]], b: NDArray[np.integer[Any]]) -> NDArray[np.float32]:
+        """Take cosines of pairs of nodes; NaN where either has no vector, or a zero one."""
+        return self._cosines(self._addresses(a), self._addresses(b)).reshape(np.shape(b))
+
+    def cosine_to(self, vector: NDArray[Any], b: NDArray[np.integer[Any]]) -> NDArray[np.float32]:
+        """Take the cosine of one vector with each node's."""
+        if np.shape(vector) != (self.width,):
+            raise ValueError(f"expected a vector of {self.width} numbers")
+        codes = np.ascontiguousarray(quantise(np.asarray(vector)[None]))
+        return self._cosines(np.full(np.size(b), codes.ctypes.data, np.int64), self._addresses(b))
+
+    def raw(self, nodes: NDArray[np.integer[Any]]) -> NDArray[np.float64]:
+        """Give the nodes' vectors unquantised, shape (nodes, width), with NaN for a node that has none."""
+        slots = self._slots[nodes]
+        out = np.full((slots.size, self.width), np.nan)
+        for number in np.unique(slots[slots >= 0] >> 32):
+            chunk = self.snapshot.content["chunks"][number]
+            here = slots >> 32 == number
+            out[here] = self._map(chunk["raw"], chunk["dtype"]).reshape(-1, self.width)[
+                slots[here] & 0xFFFFFFFF
+            ]
+        return out
+
+    def _cosines(self, first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.float32]:
+        from remscale.features.vectors_kernels import fill_cosines
+
+        if first.size != second.size:
+            raise ValueError("expected as many first nodes as second ones")
+        out = np.empty(second.size, np.float32)
+        fill_cosines(first, second, self.width, out)
+        return out
+
+    def _addresses(self, nodes: NDArray[np.integer[Any]]) -> NDArray[np.int64]:
+        from remscale.features.vectors_kernels import fill_addresses
+
+        flat = np.ascontiguousarray(nodes, np.int64).ravel()
+        if flat.size and not 0 <= flat.min() <= flat.max() < self._slots.size:
+            raise IndexError("node number out of range")
+        out = np.empty_like(flat)
+        fill_addresses(self._slots, self._bases(), self.width, flat, out)
+        return out
+
+    def _map(self, name: str, dtype: str) -> NDArray[Any]:
+        # Unlike numpy's, Arrow's mapping needs no open descriptor, and there may be a thousand chunks.
+        with pa.memory_map(str(self.snapshot.path(name))) as file:
+            return np.frombuffer(file.read_buffer(), dtype)
+
+    @cached_property
+    def _slots(self) -> NDArray[np.int64]:
+        return self._map(self.snapshot.content["slots"], "int64")
+
+    def _bases(self) -> NDArray[np.int64]:
+        """Give the address of each chunk. They are mapped once, so that no thread's addresses lapse."""
+        with self._lock:
+            if not self._chunks:
+                self._chunks = [
+                    self._map(chunk["codes"], "int8") for chunk in self.snapshot.content["chunks"]
+                ]
+                self._chunk_addresses = np.array([chunk.ctypes.data for chunk in self._chunks], np.int64)
+            return self._chunk_addresses

@@ -1,0 +1,89 @@
+"""Kernels on int8 vectors. A slot is ``chunk << 32 | row``, and -1 means that a node has no vector."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import carray, njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+_AHEAD = 12
+
+
+@intrinsic
+def _pointer(context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
+
+    return types.CPointer(types.int8)(types.int64), generate
+
+
+@intrinsic
+def _prefetch(context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read, keep, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), read, keep, data])
+
+    return types.void(types.int64), generate
+
+
+@njit(cache=True, nogil=True)
+def fill_addresses(
+    slots: NDArray[np.int64],
+    bases: NDArray[np.int64],
+    width: int,
+    nodes: NDArray[np.int64],
+    out: NDArray[np.int64],
+) -> None:
+    """Find where each node's vector lies in memory, or 0."""
+    for i in range(nodes.size):
+        out[i] = slots[nodes[i]]
+    for i in range(nodes.size):
+        out[i] = 0 if out[i] < 0 else bases[out[i] >> 32] + (out[i] & 0xFFFFFFFF) * width
+
+
+@njit(cache=True, nogil=True)
+def fill_cosines(
+    first: NDArray[np.int64], second: NDArray[np.int64], width: int, out: NDArray[np.float32]
+) -> None:
+    """Take the cosine of the vectors at each pair of addresses. The sums are exact, so machines agree."""
+    for i in range(out.size):
+        if i + _AHEAD < out.size:
+            for line in range(0, width + 63, 64):
+                _prefetch(second[i + _AHEAD] + line)
+            if first[i + _AHEAD] != first[i + _AHEAD - 1]:
+                for line in range(0, width + 63, 64):
+                    _prefetch(first[i + _AHEAD] + line)
+        out[i] = np.nan
+        if first[i] and second[i]:
+            a, b = carray(_pointer(first[i]), width), carray(_pointer(second[i]), width)
+            ab = aa = bb = np.int32(0)
+            for k in range(width):
+                x, y = np.int32(a[k]), np.int32(b[k])
+                ab, aa, bb = np.int32(ab + x * y), np.int32(aa + x * x), np.int32(bb + y * y)
+            if aa and bb:
+                out[i] = ab / np.sqrt(np.float64(aa) * bb)
+
+
+@njit(cache=True, nogil=True)
+def fill_hashes(words: NDArray[np.uint64], out: NDArray[np.uint64]) -> None:
+    """Hash each row."""
+    for i in range(out.size):
+        state = np.uint64(0x9E3779B97F4A7C15)
+        for word in words[i]:
+            state = (state ^ word) * np.uint64(0xD6E8FEB86659FD93)
+            state ^= state >> np.uint64(32)
+        out[i] = state
+
+
+@njit(cache=True, nogil=True)
+def fill_transposed(columns: NDArray[Any], out: NDArray[Any]) -> None:
+    """Transpose in strips that stay in the cache."""
+    for start in range(0, out.shape[0], 64):
+        for k in range(out.shape[1]):
+            for i in range(start, min(start + 64, out.shape[0])):
+                out[i, k] = columns[k, i]

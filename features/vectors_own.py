@@ -1,0 +1,196 @@
+"""Import a user's own vectors: an id with a column for each element, or with one column of lists."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.study import Data, Source
+from remscale.features.vectors import Vectors
+from remscale.features.vectors_store import (
+    CHUNK_NUMBERS,
+    chunk_parts,
+    commit_vectors,
+    find_slots,
+    write_chunk,
+)
+from remscale.pipeline.database import Database, connect
+from remscale.pipeline.execution import run_tasks
+from remscale.pipeline.folder import Folder, digest
+from remscale.pipeline.ids import define_ids
+from remscale.pipeline.network import Network
+from remscale.pipeline.readers import layout
+from remscale.pipeline.readers.loading import open_cells
+from remscale.pipeline.readers.table import read_id, spellings
+from remscale.pipeline.resources import Resources
+from remscale.pipeline.sources import content_hash, expand, save_frames, stamp
+from remscale.pipeline.staging import reading
+
+log = logging.getLogger(__name__)
+
+
+def own_vectors(
+    source: Source,
+    network: Network,
+    root: Path,
+    resources: Resources,
+    *,
+    data: Data | None = None,
+    key: str = "",
+) -> Vectors:
+    """Commit the vectors in ``source``, reading only files that have changed. ``data`` says how they are spelt."""
+    folder = Folder(root, "vectors")
+    old = folder.open()
+    known = {record["path"]: record for record in old.content.get("sources", ())} if old else {}
+    spelling = replace(
+        data or Data(source=None),
+        source=None,
+        nodes=None,
+        pairs=None,
+        changes=None,
+        updates=None,
+        vectors=None,
+    )
+    paths = expand(Path(save_frames(replace(spelling, vectors=source), folder.scratch).vectors), "vectors")
+    patents = network.snapshot.content["patents"]
+    with connect(folder.scratch, resources, share=0.4) as database:
+        define_ids(database, patents=patents)
+
+        def import_file(path: Path) -> dict[str, Any]:
+            record = {
+                "path": str(path),
+                "stamp": stamp(path),
+                "hash": content_hash(path, known.get(str(path), {})),
+            }
+            name = f"source-{digest(record['hash'], patents, spelling.columns, spelling.decimal, spelling.sheet, spelling.encoding)}.txt"
+            if (index := folder.find(name)) and chunk_parts(folder, index.info["chunks"]) is None:
+                folder.discard(index)
+
+            def write(target: Path) -> dict[str, Any]:
+                with reading(path), database.sibling() as own:
+                    target.write_text(path.name)
+                    return _import(own, folder, path, spelling)
+
+            return record | {"index": folder.write(name, write)}
+
+        workers = max(1, min(resources.workers, resources.memory_bytes // 10**9))
+        records = run_tasks(import_file, paths, Resources(workers=workers), "Reading vectors")
+        indexes = [record.pop("index") for record in records]
+        names = indexes[0].info["names"]
+        for path, index in zip(paths, indexes, strict=True):
+            if index.info["names"] != names:
+                raise InputError(f"{path} and {paths[0]} have different vector columns. Make them alike.")
+        chunks = [chunk for index in indexes for chunk in index.info["chunks"]]
+        node_key = "id_key(id)" if network.two_mode else "key"
+        slots, contents, conflict = find_slots(database, folder, network, chunks, node_key)
+    place = paths[0] if len(paths) == 1 else source
+    if conflict is not None:
+        raise InputError(
+            f"{place}: id {network.nodes('id')[conflict].as_py()!r} has two different vectors. Keep one."
+        )
+    if (slots < 0).all():
+        raise InputError(
+            f"{place}: no id is that of a node. Check that the two tables spell their ids alike."
+        )
+    reused = sum(bool(old and index.name in old.parts) for index in indexes)
+    log.info("embed: read %d vector files and reused %d", len(paths) - reused, reused)
+    return commit_vectors(
+        folder, key, network, chunks, (slots, contents), names, {"sources": records}, indexes
+    )
+
+
+def _import(database: Database, folder: Folder, path: Path, data: Data) -> dict[str, Any]:
+    chunks, names, row = [], None, 0
+    for batch in _batches(database, path, data):
+        found, vectors = _matrix(batch)
+        if found != (names := names or found):
+            raise InputError(
+                f"the vectors after row {row} differ in length from those before. Make them alike."
+            )
+        keep = np.ones(len(vectors), bool)
+        if vectors.dtype.kind == "f":
+            keep = np.isfinite(vectors).all(axis=1)
+            partial = np.flatnonzero(~keep)[~np.isnan(vectors[~keep]).all(axis=1)]
+            if partial.size:
+                raise InputError(
+                    f"the vector of id {batch[0][partial[0]].as_py()!r} has empty or infinite elements. "
+                    "Fill them in, or leave them all empty."
+                )
+        database.register(
+            "ids", pa.table({"id": batch[0].cast(pa.string()), "row": pa.arange(0, len(batch))})
+        )
+        keys = database.table("SELECT id_key(id) AS key FROM ids ORDER BY row")["key"].to_numpy()
+        if keep.any():
+            chunks.append(write_chunk(folder, keys[keep], vectors if keep.all() else vectors[keep]))
+        row += len(batch)
+    if not chunks:
+        raise InputError("it holds no vector.")
+    return {"chunks": chunks, "names": names}
+
+
+def _batches(database: Database, path: Path, data: Data) -> Iterator[pa.RecordBatch]:
+    """Give batches with the id first and then numbers."""
+    wanted = spellings(data, "id")
+    if path.suffix.lower() in (".parquet", ".pq"):
+        # A matrix of gigabytes does not need to pass through SQL.
+        with pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
+            names = [name for name in file.schema_arrow.names if not name.startswith("__index")]
+            own = next((name for name in names if layout.find_header([[name]], [wanted]) is not None), None)
+            if own is None:
+                raise layout.no_header([names], [wanted])
+            order = [own, *(name for name in names if name != own)]
+            rows = CHUNK_NUMBERS // max(len(names), 384)
+            yield from (
+                batch.select(order) for batch in file.iter_batches(rows, columns=order, use_threads=False)
+            )
+        return
+    with database.sibling() as other, open_cells(other, path, data, [wanted]) as cells:
+        own = cells.require(*wanted)
+        names = [name for column, name in cells.names.items() if column != own]
+        numbers = [cells.number(column) for column in cells.names if column != own]
+        sql = f"SELECT {', '.join([read_id(cells, 'id'), *numbers])} FROM cells ORDER BY line"
+        for batch in other.batches(sql, CHUNK_NUMBERS // len(cells.names) // 2):
+            yield batch.rename_columns(["", *names])
+
+
+def _matrix(batch: pa.RecordBatch) -> tuple[list[str], NDArray[Any]]:
+    """Give the elements' names, and the vectors in the dtype that they came in."""
+    from remscale.features.vectors_kernels import fill_transposed
+
+    names, columns = batch.schema.names[1:], batch.columns[1:]
+    listed = len(columns) == 1 and hasattr(columns[0].type, "value_type")
+    kinds = [columns[0].type.value_type] if listed else [column.type for column in columns]
+    wrong = [
+        n
+        for n, kind in zip(names, kinds, strict=True)
+        if not (pa.types.is_integer(kind) or pa.types.is_floating(kind))
+    ]
+    if wrong or not names:
+        raise InputError(
+            f"beside the id it must hold numbers and nothing else. Remove the columns {wrong[:5]}."
+        )
+    if listed:
+        lengths = pc.unique(pc.list_value_length(columns[0]).drop_null()).to_pylist()
+        if len(lengths) != 1 or not lengths[0]:
+            raise InputError(f"its vectors have the lengths {sorted(lengths)[:5]}. Make them alike.")
+        vectors = columns[0].flatten().to_numpy(zero_copy_only=False).reshape(-1, lengths[0])
+        if columns[0].null_count:
+            given, vectors = (
+                vectors,
+                np.full((len(batch), lengths[0]), np.nan, np.result_type(vectors, np.float16)),
+            )
+            vectors[columns[0].is_valid().to_numpy(zero_copy_only=False)] = given
+        return [str(k + 1) for k in range(lengths[0])], vectors
+    stacked = np.array([column.to_numpy(zero_copy_only=False) for column in columns])
+    vectors = np.empty(stacked.shape[::-1], stacked.dtype)
+    bits = f"u{stacked.itemsize}"
+    fill_transposed(stacked.view(bits), vectors.view(bits))
+    return names, vectors

@@ -1,0 +1,54 @@
+"""Ids are text. Each has a 64-bit key, on which all joins and random draws are made.
+
+A key that is not negative spells its id exactly. Any other id gets a negative hash, and its text travels
+beside the key. Patent numbers are normalised here for every format.
+"""
+
+from remscale.data_specs.patents import SERIES
+from remscale.pipeline.database import Database
+
+_SERIES = "[" + ", ".join(f"'{prefix}'" for prefix in SERIES) + "]"
+_PREFIX = "|".join(filter(None, SERIES))
+
+_COMMON = """
+CREATE MACRO text_key(text) AS -1 - (md5_number_lower(text) >> 1)::BIGINT;
+CREATE MACRO tidy(text) AS nfc_normalize(trim(coalesce(text, '')));
+CREATE MACRO plain_key(id) AS
+    CASE WHEN regexp_full_match(id, '0|[1-9][0-9]{0,17}') THEN id::BIGINT ELSE text_key(id) END;
+CREATE MACRO spare_text(key, raw) AS CASE WHEN key < 0 THEN tidy(raw) END;
+"""
+
+_PLAIN = """
+CREATE MACRO id_key(raw) AS plain_key(tidy(raw));
+CREATE MACRO id_of(key, text) AS CASE WHEN key < 0 THEN text ELSE key::VARCHAR END;
+"""
+
+_PATENT = f"""
+CREATE MACRO series_key(number) AS
+    (list_position({_SERIES}, rtrim(number, '0123456789')) - 1)::BIGINT * 1000000000
+    + ltrim(number, 'ADEHIPRTX')::BIGINT;
+CREATE MACRO bare_number(raw) AS
+    regexp_replace(
+        regexp_replace(
+            regexp_replace(
+                regexp_replace(upper(tidy(raw)), '^US\\s*(.*?)(\\s+[ABCEHPS][1-9]?)?$', '\\1'),
+                '[\\s,.]', '', 'g'),
+            '^DES', 'D'),
+        '^(PLANT|PLT)', 'PP');
+CREATE MACRO id_key(raw) AS
+    CASE WHEN regexp_full_match(raw, '[1-9][0-9]{{0,7}}') THEN raw::BIGINT
+         WHEN regexp_full_match(raw, '({_PREFIX})?0*[1-9][0-9]{{0,7}}') THEN series_key(raw)
+         WHEN regexp_full_match(bare_number(raw), '({_PREFIX})?0*[1-9][0-9]{{0,7}}')
+             THEN series_key(bare_number(raw))
+         WHEN upper(tidy(raw)) IN ('NULL', '\\N') THEN text_key('')
+         ELSE text_key(tidy(raw)) END;
+CREATE MACRO id_of(key, text) AS
+    CASE WHEN key < 0 THEN text
+         WHEN key < 1000000000 THEN key::VARCHAR
+         ELSE {_SERIES}[key // 1000000000 + 1] || (key % 1000000000)::VARCHAR END;
+"""
+
+
+def define_ids(database: Database, *, patents: bool) -> None:
+    """Create ``id_key(raw)``, ``spare_text(key, raw)`` and their inverse, ``id_of(key, text)``."""
+    database.run(_COMMON + (_PATENT if patents else _PLAIN))

@@ -1,0 +1,91 @@
+"""What every reader gives: queries for the staged tables, which are the same for all formats.
+
+========== ==================================================================================================
+nodes      release, key, id, time, exit, mode, type, withdrawn
+events     release, sender_key, receiver_key, sender_text, receiver_text, reason; and where the source has
+           them, time, weight, cluster, category
+classes    release, key, class (null if the code is not valid)
+texts      release, key, text_key, text
+attributes key, and one column for each attribute
+pairs      sender, receiver, and attributes
+changes    id, time, and attributes
+prepared   the columns of a case-control table
+========== ==================================================================================================
+"""
+
+from dataclasses import dataclass
+
+from remscale.data_specs.study import Data
+from remscale.data_specs.tables import RECEIVES, SENDS
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What to read from a file."""
+
+    data: Data
+    categories: bool  # patent citations' categories, which only a filter needs
+
+    @property
+    def texts(self) -> bool:
+        return self.data.vectors is None
+
+
+@dataclass(frozen=True, slots=True)
+class Staged:
+    """The query for each table, less the column ``release``."""
+
+    queries: dict[str, str]
+    dated: bool | None = None  # None: the file has no times
+
+
+def nodes_sql(
+    rows: str,
+    *,
+    raw_id: str,
+    time: str,
+    key: str | None = None,
+    exit: str = "NULL",
+    mode: str = str(SENDS | RECEIVES),
+    kind: str = "NULL",
+    withdrawn: str = "false",
+) -> str:
+    """Select nodes. ``kind`` may use the column ``key``."""
+    return f"""
+        SELECT key, id_of(key, spare_text(key, {raw_id})) AS id, ({time})::DOUBLE AS time,
+               ({exit})::DOUBLE AS exit, ({mode})::TINYINT AS mode, ({kind})::VARCHAR AS type,
+               {withdrawn} AS withdrawn
+        FROM (SELECT {key or f"id_key({raw_id})"} AS key, * FROM {rows})"""
+
+
+def events_sql(
+    rows: str,
+    *,
+    sender: str,
+    receiver: str,
+    receiver_key: str | None = None,
+    reasons: dict[str, str] | None = None,
+    extra: dict[str, str] | None = None,
+) -> str:
+    """Select events. A row is set aside under the first of ``reasons`` whose condition holds."""
+    reasons = reasons or {}
+    cases = " ".join(f"WHEN {condition} THEN '{reason}'" for reason, condition in reasons.items())
+    columns = "".join(f", {sql} AS {name}" for name, sql in (extra or {}).items())
+    return f"""
+        SELECT sender_key, receiver_key, spare_text(sender_key, {sender}) AS sender_text,
+               spare_text(receiver_key, {receiver}) AS receiver_text,
+               CASE {cases} WHEN sender_key = text_key('') OR receiver_key = text_key('') THEN 'missing_id'
+               END AS reason {columns}
+        FROM (SELECT id_key({sender}) AS sender_key, {receiver_key or f"id_key({receiver})"} AS receiver_key, *
+              FROM {rows})"""
+
+
+def texts_sql(rows: str, *, key: str, text: str) -> str:
+    """Select texts, with runs of white space made single spaces, as a tokenizer would."""
+    untidy = r"'[\x00\t\n\r]|  '"
+    return f"""
+        SELECT key, text_key(text) AS text_key, text
+        FROM (SELECT key, trim(CASE WHEN regexp_matches(raw, {untidy})
+                                    THEN regexp_replace(raw, '[\\x00\\s]+', ' ', 'g') ELSE raw END) AS text
+              FROM (SELECT {key} AS key, {text} AS raw FROM {rows}))
+        WHERE text NOT IN ('', 'NULL', 'NA', '\\N')"""

@@ -1,0 +1,243 @@
+"""Join the staged tables into the partitions of a store, keeping those that a change cannot reach."""
+
+import logging
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.study import Data
+from remscale.data_specs.tables import ATTRIBUTE, RECEIVES, SENDS
+from remscale.pipeline import partitions, resolve_nodes
+from remscale.pipeline.changes import KEY_OF, Reach, find_reach
+from remscale.pipeline.database import Database
+from remscale.pipeline.execution import run_tasks
+from remscale.pipeline.folder import Folder, Part, digest
+from remscale.pipeline.network import Network, Partition, count_references
+from remscale.pipeline.progress import progress
+from remscale.pipeline.resolve_events import EXTRAS, judged_sql
+from remscale.pipeline.resources import Resources
+
+log = logging.getLogger(__name__)
+
+
+def staged_parts(records: list[dict[str, Any]]) -> dict[str, list[str]]:
+    """List the staged parts of each table."""
+    tables: dict[str, list[str]] = {}
+    for record in records:
+        for table, name in record["parts"].items():
+            tables.setdefault(table, []).append(name)
+    return tables
+
+
+def resolve(
+    database: Database,
+    folder: Folder,
+    data: Data,
+    records: list[dict[str, Any]],
+    old: Network | None,
+    resources: Resources,
+    partition_events: int,
+) -> tuple[dict[str, Any], list[Part]]:
+    """Write what has changed, and return the store's content and all its resolved parts."""
+    staged = staged_parts(records)
+    for table, names in staged.items():
+        rows = database.parquet([folder.path(name) for name in names], by_name=not data.is_patents)
+        database.run(f"CREATE VIEW staged_{table} AS FROM {rows}")
+    event_columns = database.columns("staged_events")
+    timed = "time" in event_columns
+    attributes = database.columns("staged_attributes") if "attributes" in staged else {}
+    infer = _infers_entry(database, data, has_nodes="nodes" in staged, timed=timed)
+
+    # What else, besides the staged rows, decides a partition.
+    rules = digest(data.kind, data.types, data.withdrawn, infer, event_columns, attributes, partition_events)
+    comparable = old is not None and old.snapshot.content["rules"] == rules
+    starts = [partition.start for partition in old.partitions] if old and comparable else [-math.inf]
+    reach, scoped = Reach(0), False
+    if old and comparable and not timed and old.snapshot.is_whole():
+        reach = find_reach(database, old, staged_parts(old.snapshot.content["sources"]), staged)
+        scoped = reach.first > 0
+    for table in staged.keys() & KEY_OF.keys():
+        within = f"WHERE {KEY_OF[table]} IN (FROM scope)" if scoped else ""
+        kind = "TABLE" if scoped and table == "events" else "VIEW"
+        database.run(f"CREATE {kind} scoped_{table} AS FROM staged_{table} {within}")
+
+    kept = list(old.partitions[: reach.first]) if old else []
+    with progress("Joining and sorting", 4) as advance:
+        listed = resolve_nodes.listed_sql(data, has_nodes="nodes" in staged, infer=infer)
+        first_node = sum(partition.n_nodes for partition in kept)
+        resolve_nodes.create_fresh_roster(
+            database, data, listed, since=starts[reach.first], first_node=first_node
+        )
+        earlier = (
+            f"UNION ALL BY NAME FROM {database.parquet(old.paths('roster')[: reach.first])}"
+            if old and kept
+            else ""
+        )
+        database.run(f"CREATE VIEW roster AS FROM fresh {earlier}")
+        advance(1)
+        starts = starts[: reach.first] + _cut(database, starts[reach.first :], partition_events, timed=timed)
+        suffix = list(range(reach.first, len(starts)))
+        details = {
+            name: partitions.Shuffle(database, name, sql, starts, suffix)
+            for name, sql in _details(database, data, staged).items()
+        }
+        roster = partitions.Shuffle(database, "roster", "FROM fresh", starts, suffix)
+        advance(1)
+        dirty = [*reach.relabelled, *suffix]
+        events = partitions.Shuffle(
+            database, "events", judged_sql(database, data, "scoped_events"), starts, dirty
+        )
+        advance(2)
+    side_tables = _side_tables(database, folder, data, staged)
+    database.run("DROP TABLE fresh")
+
+    def write_partition(number: int) -> dict[str, Part]:
+        with database.sibling() as own:
+            parts = partitions.write_events(
+                own, folder, events.rows(own, number), citation=data.kind == "citation"
+            )
+            if number >= reach.first:
+                rows = {name: shuffle.rows(own, number) for name, shuffle in details.items()}
+                parts |= partitions.write_nodes(own, folder, roster.rows(own, number), rows)
+            return parts
+
+    local = Resources(
+        workers=max(1, min(resources.workers, resources.memory_bytes // (1000 * partition_events)))
+    )
+    written = dict(zip(dirty, run_tasks(write_partition, dirty, local, "Writing partitions"), strict=True))
+    by_partition = [
+        {table: old.snapshot.parts[name] for table, name in kept[number].parts.items()}
+        | written.get(number, {})
+        if old and number < len(kept)
+        else written[number]
+        for number in range(len(starts))
+    ]
+    log.debug("Resolved %d of %d partitions", len(dirty), len(starts))
+
+    facts = {
+        "network": data.kind,
+        "dated": any(record["dated"] for record in records),
+        "two_mode": data.two_mode,
+        "entry_inferred": infer and data.kind != "citation",
+    }
+    content = facts | {
+        "rules": rules,
+        "attributes": [name.removeprefix(ATTRIBUTE) for name in attributes if name.startswith(ATTRIBUTE)],
+        "event_columns": [name for name in EXTRAS if name in event_columns],
+        "set_aside": _count_reasons([parts["aside"] for parts in by_partition]),
+        "nodes_set_aside": _count_reasons([parts["roster"] for parts in by_partition]),
+        "side_tables": {name: part.name for name, part in side_tables.items()},
+    }
+    chain = _chain(folder, digest(facts, content["side_tables"]), starts, by_partition, timed=timed)
+    content["partitions"] = [asdict(partition) for partition in chain]
+    return content, [*(part for parts in by_partition for part in parts.values()), *side_tables.values()]
+
+
+def _infers_entry(database: Database, data: Data, *, has_nodes: bool, timed: bool) -> bool:
+    if data.kind != "citation":
+        return data.infer_entry
+    if has_nodes and database.value("SELECT 1 FROM staged_nodes WHERE time IS NOT NULL LIMIT 1"):
+        return timed and data.infer_entry
+    if not timed:
+        raise InputError(
+            f"Neither {data.nodes or 'the nodes'} nor {data.source} gives a time. Add a column `time`, or name "
+            'yours in [data]: columns = { time = "date" }.'
+        )
+    return True
+
+
+def _cut(database: Database, kept: list[float], target: int, *, timed: bool) -> list[float]:
+    """Choose partition starts from a sample of the events. No result depends on where they fall."""
+    step = max(1, target // 2**14)
+    time = "coalesce(e.time, s.time)" if timed else "s.time"
+    sample = f"(FROM scoped_events WHERE hash(sender_key, receiver_key{', time' * timed}) % {step} = 0)"
+    counts = database.table(
+        f"""SELECT {time} + 0e0 AS time, count(*) * {step} AS n
+            FROM {sample} AS e JOIN fresh AS s ON s.key = e.sender_key AND s.reason IS NULL
+            WHERE isfinite({time}) AND {time} >= $since GROUP BY 1 ORDER BY 1""",
+        since=kept[0],
+    )
+    return partitions.choose_starts(
+        kept, counts["time"].to_numpy(), counts["n"].to_numpy().astype(np.int64), target
+    )
+
+
+def _details(database: Database, data: Data, staged: dict[str, list[str]]) -> dict[str, str]:
+    """Select the classes, texts and attributes of the fresh nodes."""
+    nodes = "JOIN (FROM fresh WHERE reason IS NULL) USING"
+    queries = {
+        "classes": f"SELECT node, time, class FROM scoped_classes {nodes} (key, release) WHERE class IS NOT NULL",
+        "texts": f"SELECT node, time, text_key FROM scoped_texts {nodes} (key, release)",
+    }
+    if "attributes" in staged:
+        rows = f"(SELECT node, time, id, a.* FROM scoped_attributes AS a {nodes} (key))"
+        queries["attributes"] = resolve_nodes.one_row_each(
+            database, rows, "node, time", label="id", source=data.nodes
+        )
+    return {name: sql for name, sql in queries.items() if name in staged}
+
+
+def _side_tables(
+    database: Database, folder: Folder, data: Data, staged: dict[str, list[str]]
+) -> dict[str, Part]:
+    nodes = "(FROM roster WHERE reason IS NULL)"
+    joins = {
+        "pairs": (
+            "sender, receiver",
+            f"""(SELECT t.* REPLACE (s.node::INTEGER AS sender, r.node::INTEGER AS receiver),
+                        t.sender || ' to ' || t.receiver AS label FROM staged_pairs AS t
+                 JOIN {nodes} AS s ON s.id = t.sender AND s.mode & {SENDS} > 0
+                 JOIN {nodes} AS r ON r.id = t.receiver AND r.mode & {RECEIVES} > 0)""",
+        ),
+        "changes": (
+            "time, node",
+            f"(SELECT t.*, n.node::INTEGER AS node, id AS label FROM staged_changes AS t JOIN {nodes} AS n USING (id))",
+        ),
+    }
+    parts = {}
+    for name in sorted(joins.keys() & staged.keys()):
+        (keys, rows), source = joins[name], getattr(data, name)
+        matched, listed = (
+            database.value(f"SELECT count(*) FROM {table}") for table in (rows, f"staged_{name}")
+        )
+        if listed and not matched:
+            raise InputError(f"{source}: no row names a node of the network. Check its ids.")
+        if matched < listed:
+            log.info("%s: %d of %d rows name no node of the network", source, listed - matched, listed)
+        sql = resolve_nodes.one_row_each(database, rows, keys, label="label", source=source)
+        table = database.table(f"{sql} ORDER BY {keys}")
+        table = table.rename_columns([column.removeprefix(ATTRIBUTE) for column in table.schema.names])
+        parts[name] = partitions.write_table(folder, name, table)
+    return parts
+
+
+def _count_reasons(parts: list[Part]) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for part in parts:
+        for reason, count in part.info["reasons"].items():
+            counts[reason] = counts.get(reason, 0) + count
+    return dict(sorted(counts.items()))
+
+
+def _chain(
+    folder: Folder, seed: str, starts: list[float], by_partition: list[dict[str, Part]], *, timed: bool
+) -> list[Partition]:
+    """Give each partition a digest of everything up to its end."""
+    sizes = [parts["nodes"].info["rows"] for parts in by_partition]
+    references = [parts["references"].name for parts in by_partition]
+    if timed:
+        # A citation made after its sender's entry changes that sender's count of references from its entry on.
+        counts = count_references([str(folder.path(name)) for name in references], sum(sizes))
+        references = [xxhash.xxh3_128_hexdigest(own.data) for own in np.split(counts, np.cumsum(sizes)[:-1])]
+    chain = []
+    for number, (stop, parts) in enumerate(zip([*starts[1:], math.inf], by_partition, strict=True)):
+        names = {table: part.name for table, part in sorted(parts.items())}
+        seed = digest(seed, names["nodes"], names["events"], references[number])
+        chain.append(
+            Partition(starts[number], stop, parts["events"].info["rows"], sizes[number], seed, names)
+        )
+    return chain
