@@ -8,6 +8,8 @@ from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 LINE = "#1b4f8a"
@@ -70,3 +72,10 @@ def draw_band(axes: Axes, x: Any, estimate: Any, lower: Any, upper: Any, colour:
     axes.axhline(0, color=GREY, linewidth=0.5, zorder=1)
     axes.fill_between(x, lower, upper, color=colour, alpha=0.22, linewidth=0)
     axes.plot(x, estimate, color=colour)
+
+
+def show_dates(ruler: Axis) -> None:
+    """Label an axis of days since 1970 with dates."""
+    locator = AutoDateLocator(minticks=2, maxticks=5)
+    ruler.set_major_locator(locator)
+    ruler.set_major_formatter(ConciseDateFormatter(locator))

@@ -1,0 +1,238 @@
+"""DREAM: a network for each smooth effect, trained on its knots.
+
+A step runs the networks on the knots, which fills the table. One kernel then gives the gradient of a batch in
+the table, and autograd takes it from there, so the cost of an event does not depend on the networks' size.
+The roughness penalty is the one that a spline fit chose. Adam shapes the hidden layers; Newton's method on all
+events then solves the output layers, in which the likelihood is concave, so that the fit ends at a maximum.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from remscale.data_specs.model import Model
+from remscale.model.basis import Basis, Block, grid_weights
+from remscale.model.design import CURVE_KNOTS, Design
+from remscale.model.information import cell_information
+from remscale.model.knots import Floats
+from remscale.model.likelihood import Likelihood
+from remscale.model.networks import PEAK_RATE, Adam, Networks
+from remscale.model.penalised import Solution, maximise_penalised
+from remscale.model.roughness import Roughness, roughness_of
+from remscale.model.smoothing import Smoothness
+from remscale.pipeline.progress import progress
+
+State = dict[str, NDArray[Any]]
+
+CHECKPOINT_SECONDS = 10.0
+_STIFFEST = 10  # for Adam, no pattern is penalised more than this many times its information
+_DROPOUT = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Dream:
+    """Trained networks, and the maximum in their output layers."""
+
+    solution: Solution
+    weights: NDArray[np.float32]  # of all networks, as Adam left them
+    losses: Floats  # of each step's batch, per event
+
+
+class NetworkTable:
+    """Fills the table from networks. Cells that no network fills keep their values in ``rest``."""
+
+    def __init__(
+        self, design: Design, layers: tuple[int, ...], seed: int, rest: Floats, device: str = "cpu"
+    ) -> None:
+        self.terms = [term for term in design.terms if term.has_network]
+        self.networks = Networks(len(self.terms), layers, seed, device)
+        self.n_points = max(len(term.grid_cells()) for term in self.terms)
+        inputs = np.zeros((len(self.terms), self.n_points, 2))
+        cells = np.full((len(self.terms), self.n_points), design.size)  # spare points go to a spare cell
+        for number, term in enumerate(self.terms):
+            mesh = np.meshgrid(*(2 * axis.places - 1 for axis in term.axes), indexing="ij")
+            inputs[number, : mesh[0].size, : len(mesh)] = np.column_stack([part.ravel() for part in mesh])
+            cells[number, : mesh[0].size] = design.cells[term.label].start + term.grid_cells()
+        self.inputs = torch.tensor(inputs, dtype=torch.float32, device=device)
+        self.cells = torch.tensor(cells.ravel(), device=device)
+        self.rest = torch.tensor(np.r_[rest, 0], device=device)
+
+    def table(self, values: Tensor) -> Tensor:
+        """Place the networks' outputs, of shape (networks, points), in the table."""
+        return self.rest.index_put((self.cells,), values.ravel().double())[:-1]
+
+    def pull_back(self, gradient: Tensor) -> Tensor:
+        """The transpose of ``table``."""
+        return torch.nn.functional.pad(gradient, (0, 1))[self.cells].view(-1, self.n_points).float()
+
+    def stack(self, matrices: list[Floats]) -> Tensor:
+        """Pad one square matrix for each network to the same size."""
+        padded = np.array(
+            [np.pad(matrix, (0, self.n_points - len(matrix))) for matrix in matrices], np.float32
+        )
+        return torch.from_numpy(padded).to(self.inputs.device)
+
+
+def fit_dream(
+    likelihood: Likelihood,
+    spline: Solution,
+    totals: Floats,
+    settings: Model,
+    *,
+    weights: NDArray[np.float32] | None = None,
+    resume: State | None = None,
+    save: Callable[[State], None] | None = None,
+) -> Dream:
+    """Train from ``weights``, from a state that ``save`` was given, or from the seed."""
+    design, basis = likelihood.design, spline.basis
+    filler = NetworkTable(design, settings.layers, settings.seed, spline.table, likelihood.device)
+    roughness = {
+        block.term.label: roughness_of(
+            block, spline.smoothness.penalty[span], totals[design.cells[block.term.label]]
+        )
+        for block, span in zip(basis.blocks, basis.spans, strict=True)
+        if block.term.has_network
+    }
+    # Solving the output layers afresh would undo the regularisation that the user asked for.
+    regularised = bool(settings.dropout or settings.ridge or settings.lasso)
+    n_steps, batch_size = _schedule(likelihood.n_events, regularised)
+    if weights is not None and weights.shape == filler.networks.flat.shape:
+        filler.networks.flat.data.copy_(torch.from_numpy(weights))
+        n_steps //= 2
+    adam = Adam(filler.networks.flat, n_steps, PEAK_RATE * min(1, 128 / max(settings.layers)))
+    diagonal = cell_information(design, spline.contrasts)
+    centring = filler.stack([roughness[term.label].centring for term in filler.terms])
+    stiffness = filler.stack(
+        [_softened(roughness[t.label], diagonal[design.cells[t.label]][t.grid_cells()]) for t in filler.terms]
+    )
+    losses = _train(
+        likelihood,
+        filler,
+        adam,
+        batch_size,
+        centring,
+        stiffness / likelihood.n_events,
+        settings,
+        resume,
+        save,
+    )
+
+    with torch.no_grad():
+        parameters = filler.networks.parameters(filler.networks.flat.double())
+        features = filler.networks.features(filler.inputs.double(), parameters).cpu().numpy()
+        output_layers = parameters[-2].cpu().numpy()
+    table, offset, blocks, penalties = spline.table, np.zeros(design.size), [], []
+    for block, span in zip(basis.blocks, basis.spans, strict=True):
+        term, penalty = block.term, spline.smoothness.penalty[span]
+        if term.has_network:
+            number, grid, cells = filler.terms.index(term), term.grid_cells(), design.cells[term.label]
+            hidden = roughness[term.label].centring @ features[number, : len(grid)]
+            if regularised:
+                offset[cells][grid] = table[cells][grid] = (hidden @ output_layers[number])[:, 0]
+            block, penalty = _output_block(
+                block, hidden[:, :0] if regularised else hidden, roughness[term.label], totals[cells]
+            )
+        blocks.append(block)
+        penalties.append(penalty)
+    outputs, penalty = Basis(design, tuple(blocks), offset), np.concatenate(penalties)
+    start = outputs.project(table, totals)
+    solution = maximise_penalised(
+        likelihood, outputs, start, spline.contrasts, Smoothness((), penalty, penalty), select=False
+    )
+    return Dream(solution, filler.networks.flat.detach().cpu().numpy(), losses)
+
+
+def _schedule(n_events: int, regularised: bool) -> tuple[int, int]:
+    """Give the number of steps and the batch size. More data supports finer curves, which take longer to learn."""
+    n_steps = int(np.clip(6 * n_events**0.25, 80, 400))
+    return max(600, 2 * n_steps) if regularised else n_steps, int(np.clip(n_events // 16, 8192, 65_536))
+
+
+def _softened(roughness: Roughness, information: Floats) -> Floats:
+    """Give the penalty matrix with its largest eigenvalues capped: Adam cannot follow a stiff valley."""
+    strengths, patterns = np.linalg.eigh(roughness.root.T @ roughness.root)
+    return (patterns * np.clip(strengths, 0, _STIFFEST * information.mean())) @ patterns.T
+
+
+def _train(
+    likelihood: Likelihood,
+    filler: NetworkTable,
+    adam: Adam,
+    batch_size: int,
+    centring: Tensor,
+    stiffness: Tensor,
+    settings: Model,
+    resume: State | None,
+    save: Callable[[State], None] | None,
+) -> Floats:
+    """Run Adam, and return each step's loss. Nothing in a step waits for the device."""
+    networks, device = filler.networks, filler.inputs.device
+    losses = torch.zeros(adam.n_steps, device=device)
+    state = {"weights": networks.flat.data, "moments": adam.moments, "losses": losses}
+    if resume:
+        adam.done = int(resume["step"])
+        for name, tensor in state.items():
+            tensor.copy_(torch.from_numpy(resume[name]))
+    is_weight = torch.cat(
+        [torch.full((p.numel(),), 1.0 - k % 2) for k, p in enumerate(networks.parameters())]
+    ).to(device)
+    generator, saved_at = torch.Generator(device), time.monotonic()
+    steps = range(adam.done, adam.n_steps)
+    with progress("Training", len(steps)) as advance:
+        for step, batch in zip(steps, likelihood.batches(batch_size, adam.done), strict=False):
+            masks = []
+            if settings.dropout:
+                # One mask serves all knots, so that each step still sees a smooth curve.
+                generator.manual_seed(
+                    int(
+                        np.random.SeedSequence(settings.seed, spawn_key=(_DROPOUT, step)).generate_state(1)[0]
+                    )
+                )
+                draws = [
+                    torch.rand((networks.count, 1, wide), generator=generator, device=device)
+                    for wide in networks.layers
+                ]
+                masks = [(draw >= settings.dropout) / (1 - settings.dropout) for draw in draws]
+            effects = centring @ networks(filler.inputs, networks.parameters(), masks)[..., None]
+            with torch.no_grad():
+                value, ascent = likelihood.batch_gradient(batch, filler.table(effects))
+                losses[step] = -value / len(batch.cluster)
+                descent = stiffness @ effects - filler.pull_back(ascent)[..., None] / len(batch.cluster)
+            # Passing a gradient to autograd would import SymPy, which takes a second.
+            (gradient,) = torch.autograd.grad((effects * descent).sum(), networks.flat)
+            if settings.ridge or settings.lasso:
+                flat = networks.flat.data
+                gradient += is_weight * (2 * settings.ridge * flat + settings.lasso * flat.sign())
+            adam.step(gradient)
+            advance(1)
+            if save and (time.monotonic() - saved_at >= CHECKPOINT_SECONDS or adam.done == adam.n_steps):
+                save(
+                    {
+                        "step": np.array(adam.done),
+                        **{name: tensor.cpu().numpy() for name, tensor in state.items()},
+                    }
+                )
+                saved_at = time.monotonic()
+    return losses.cpu().numpy().astype(np.float64)
+
+
+def _output_block(block: Block, hidden: Floats, roughness: Roughness, totals: Floats) -> tuple[Block, Floats]:
+    """Make a basis of a network's last hidden layer, and give its diagonal penalty."""
+    term = block.term
+    root = np.sqrt((grid_weights(term, totals) + 1 / len(hidden)) / 2)[:, None]
+    directions, lengths, _ = np.linalg.svd(hidden * root, full_matrices=False)
+    directions = directions[:, lengths > 1e-11 * lengths.max(initial=0)] / root
+    _, stiffness, turn = np.linalg.svd(roughness.root @ directions, full_matrices=False)
+    matrix = np.zeros((term.n_cells, len(stiffness) + term.has_missing))
+    matrix[term.grid_cells(), : len(stiffness)] = directions @ turn.T
+    penalty, names = stiffness**2, {}
+    if term.missing_name in block.names.values():
+        matrix[CURVE_KNOTS, -1], names[len(penalty)] = 1, term.missing_name
+        penalty = np.r_[penalty, block.fixed[-1]]
+    return Block(term, matrix[:, : len(penalty)], penalty, np.zeros((len(penalty), 0)), names), penalty

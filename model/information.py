@@ -1,0 +1,67 @@
+"""The information matrix in a basis, from weighted contrasts."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from remscale.model import contrast_kernels
+from remscale.model.basis import Basis
+from remscale.model.design import CURVE_CELLS, Design
+from remscale.model.knots import Floats
+from remscale.model.likelihood import Contrasts
+from remscale.model.passes import in_threads
+
+# Contrasts drawn for each cell of a curve. A breakpoint spans several cells, so its information is good to 3%.
+_DRAWS = 500
+
+
+def information_matrix(basis: Basis, contrasts: Contrasts, workers: int) -> Floats:
+    """Assemble the matrix. Values are rounded to their nearest knots here, though never in the gradient."""
+    design, weight = basis.design, contrasts.weight
+    own = {
+        block.term.label: (block.matrix, span) for block, span in zip(basis.blocks, basis.spans, strict=True)
+    }
+    tables = [own[term.label] for term in (*design.of("curve"), *design.of("surface"))]
+    linear = np.array([i for t in design.of("linear") for i in range(basis.size)[own[t.label][1]]], np.intp)
+    information = np.zeros((basis.size, basis.size))
+
+    def fill(pair: tuple[int, ...]) -> None:
+        (left, rows), (right, columns) = tables[pair[0]], tables[pair[1]]
+        cells = np.zeros((len(left), len(right)))
+        contrast_kernels.cross_cells(contrasts.cells[pair[0]], contrasts.cells[pair[1]], weight, cells)
+        information[rows, columns] = left.T @ cells @ right
+        information[columns, rows] = information[rows, columns].T
+
+    pairs = list(combinations_with_replacement(range(len(tables)), 2))
+    list(in_threads(fill, pairs, workers if len(weight) > 20_000 else 0))
+    if len(linear):
+        # A linear term's block selects among its cells.
+        kept = np.concatenate([own[term.label][0].any(1) for term in design.of("linear")])
+        gaps = contrasts.gaps if kept.all() else contrasts.gaps[kept]
+        information[np.ix_(linear, linear)] = (gaps * weight) @ gaps.T
+        for cells, (matrix, span) in zip(contrasts.cells, tables, strict=True):
+            crossed = np.zeros((len(matrix), len(linear)))
+            contrast_kernels.cross_linear(cells, gaps, weight, crossed)
+            information[span, linear] = matrix.T @ crossed
+            information[linear, span] = information[span, linear].T
+    return information
+
+
+def cell_information(design: Design, contrasts: Contrasts) -> Floats:
+    """Give the diagonal of the information in the table itself."""
+    diagonal = np.zeros(design.size)
+    for term, (one, other) in zip((*design.of("curve"), *design.of("surface")), contrasts.cells, strict=True):
+        weight = contrasts.weight * (one != other)
+        diagonal[design.cells[term.label]] = sum(np.bincount(c, weight, term.n_cells) for c in (one, other))
+    diagonal[design.first_linear :] = contrasts.gaps**2 @ contrasts.weight
+    return diagonal
+
+
+def rarity_of(design: Design, diagonal: Floats) -> Floats:
+    """Give the contrasts to draw for each unit of information, so that every term gets about as many."""
+    rarity = _DRAWS / (np.maximum(diagonal, 0) + 1e-200)
+    for term in design.terms:
+        cells = design.cells[term.label]
+        used = 2 if term.form == "linear" else max(2, np.count_nonzero(diagonal[cells] > 1e-6))
+        rarity[cells] *= CURVE_CELLS / used
+    return np.minimum(rarity, 1e200)

@@ -1,0 +1,84 @@
+"""The knots of one input: where a curve is tabulated, and the scale on which it should be smooth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+_BINS = 40
+_EVEN_ENOUGH = 0.35  # a normal sample fills about 0.45 of its range, and an exponential one about 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """One input of an effect. Between knots an effect is linear, and beyond them it is flat."""
+
+    name: str
+    unit: str
+    knots: Floats  # ascending, in natural units
+    places: Floats  # of the knots on [0, 1]: asinh((x - centre) / width), rescaled
+    centre: float = 0.0
+    width: float = 0.0  # 0: the natural scale
+    levels: tuple[str, ...] | None = None  # categorical: the name of each knot
+
+    def locate(self, x: NDArray[np.number]) -> tuple[NDArray[np.intp], Floats]:
+        """Give the knot at or below each value, and the share of the way to the next. NaN gives knot 0."""
+        position = np.interp(np.nan_to_num(x, nan=self.knots[0]), self.knots, np.arange(len(self.knots)))
+        below = position.astype(np.intp)
+        return below, position - below
+
+
+def place_knots(name: str, unit: str, sample: Floats, count: int, *, natural: bool = False) -> Axis:
+    """Choose at most ``count`` knots for the finite values in ``sample``, which includes both extremes.
+
+    An input with few values has a knot at each. Other knots are evenly spaced, on a scale that is logarithmic
+    in long tails unless ``natural``. That scale is analytic: raw quantiles would add their noise to a curve.
+    """
+    values, repeats = np.unique(sample, return_counts=True)
+    low, high = values[0], values[-1]
+    if len(values) == 1:
+        return Axis(name, unit, values, np.zeros(1), low)
+    centre, width = (low, 0.0) if natural else _choose_scale(values, repeats)
+    ends = _warp(np.array([low, high]), centre, width)
+    whole = bool((values == np.round(values)).all())
+    if whole and high - low < count and len(values) > 0.5 * (high - low):
+        knots = np.arange(low, high + 1)
+    elif len(values) <= count and len(sample) >= 4 * len(values):
+        knots = values
+    else:
+        even = np.linspace(*ends, count)[1:-1]
+        inner = centre + (width * np.sinh(even) if width else even)
+        knots = np.unique(np.clip([low, *(np.round(inner) if whole else inner), high], low, high))
+    places = (_warp(knots, centre, width) - ends[0]) / (ends[1] - ends[0])
+    # Knots that all but coincide would make second differences meaningless.
+    apart = np.r_[True, (np.diff(places)[:-1] > 1e-4) & (places[1:-1] < 1 - 1e-4), True]
+    return Axis(name, unit, knots[apart], places[apart], float(centre), float(width))
+
+
+def _warp(x: Floats, centre: float, width: float) -> Floats:
+    return np.arcsinh((x - centre) / width) if width else x - centre
+
+
+def _choose_scale(values: Floats, repeats: NDArray[np.intp]) -> tuple[float, float]:
+    """Take the mildest scale on which the data fills its range about as evenly as on any."""
+    # A point mass says nothing about the scale of the rest.
+    weight = np.cumsum(np.minimum(repeats, repeats.sum() / _BINS))
+    points = values[np.searchsorted(weight, (np.arange(2000) + 0.5) / 2000 * weight[-1])]
+    low, high = values[0], values[-1]
+
+    def filled(centre: float, width: float) -> float:
+        first, last = _warp(np.array([low, high]), centre, width)
+        bins = ((_warp(points, centre, width) - first) / (last - first) * _BINS).astype(np.intp)
+        share = np.bincount(np.minimum(bins, _BINS - 1)) / len(points)
+        return float(np.exp(-share @ np.log(share + 1e-300))) / min(_BINS, len(values))
+
+    if filled(low, 0.0) >= _EVEN_ENOUGH:
+        return low, 0.0
+    finest = max(np.diff(values).min(), (high - low) * 1e-12)
+    widths = np.geomspace(high - low, finest, 2 + int(np.log2((high - low) / finest)))
+    centres = [low, points[len(points) // 2], high]
+    scales = [(low, 0.0), *((centre, width) for width in widths for centre in centres)]
+    scores = np.array([filled(*scale) for scale in scales])
+    return scales[int(np.argmax(scores >= 0.9 * scores.max()))]

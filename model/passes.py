@@ -1,0 +1,84 @@
+"""Run a function over row groups on threads, in order and within a bound on memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from remscale.data_specs.effects import TIME
+from remscale.pipeline.resources import Resources
+from remscale.pipeline.shards import Group, Shards
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_WORKING_BYTES = 24  # for each value of a group: as Arrow holds it, as NumPy does, and as it is encoded
+
+
+def in_threads(task: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
+    """Yield ``task(item)`` in order, working a few items ahead. With no workers, work on this thread."""
+    if workers == 0 or (isinstance(items, Sequence) and len(items) == 1):
+        yield from map(task, items)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[Result]] = deque()
+        try:
+            for item in items:
+                pending.append(pool.submit(task, item))
+                if len(pending) >= 2 * workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
+
+
+def count_readers(shards: Shards, n_columns: int, resources: Resources) -> int:
+    """Count the threads that can each hold a row group in a fifth of the memory."""
+    largest = max((group.n_events for group in shards.groups), default=1)
+    group_bytes = largest * shards.members * (n_columns + 2) * _WORKING_BYTES
+    return max(1, min(resources.workers, resources.memory_bytes // 5 // group_bytes))
+
+
+def read_inputs(
+    shards: Shards, group: Group, inputs: Sequence[str], fields: Sequence[str] = ()
+) -> dict[str, NDArray[Any]]:
+    """Read ``fields``, and each input with shape (members, events), time included."""
+    arrays = shards.read(group, list(dict.fromkeys([*inputs, *fields])))
+    if TIME in inputs:
+        arrays[TIME] = np.broadcast_to(arrays[TIME], (shards.members, group.n_events))
+    return arrays
+
+
+def real_members(n_members: NDArray[np.int16], members: int) -> NDArray[np.bool_]:
+    """Mark, with shape (members, events), the members that are not padding."""
+    return np.arange(members, dtype=np.int16)[:, None] < n_members
+
+
+def member_offsets(arrays: dict[str, NDArray[Any]], members: int) -> NDArray[np.float64] | None:
+    """Combine ``offset`` and ``n_members``: padding gets -inf. None means zero throughout."""
+    offset = arrays["offset"].astype(np.float64, copy=False) if len(arrays["offset"]) else None
+    if arrays["n_members"].min() == members:
+        return offset
+    return np.where(real_members(arrays["n_members"], members), 0.0 if offset is None else offset, -np.inf)
+
+
+def scramble(keys: NDArray[np.integer]) -> NDArray[np.uint64]:
+    """Hash ids, which need not be hashes already."""
+    mixed = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+
+
+def spread_groups(n_groups: int, size: int, seed: int, epoch: int) -> list[list[int]]:
+    """Deal row groups into sets of at most ``size``, each with one group from every stretch of the period."""
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, epoch)))
+    n_sets = -(-n_groups // size)
+    sets: list[list[int]] = [[] for _ in range(n_sets)]
+    for first in range(0, n_groups, max(n_sets, 1)):
+        for group, target in zip(range(first, n_groups), rng.permutation(n_sets), strict=False):
+            sets[target].append(group)
+    return sets

@@ -1,0 +1,97 @@
+"""Maximise the penalised likelihood in a basis, by Newton's method with an estimated information matrix.
+
+Gradients come from all events, so the maximum is exact for its penalty however rough the matrix is.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from remscale.data_specs.errors import InputError
+from remscale.model.basis import Basis
+from remscale.model.information import cell_information, information_matrix, rarity_of
+from remscale.model.knots import Floats
+from remscale.model.likelihood import Contrasts, Likelihood
+from remscale.model.newton import invert
+from remscale.model.smoothing import Smoothness, initial_smoothness, update_smoothness
+
+CONVERGED = 0.05  # squared length of the next step, in standard errors, summed over all coefficients
+_MAX_ITERATIONS = 100
+_SMOOTHING_ITERATIONS = 15
+_STALE = 0.07  # a change in the score, as a root mean square, after which contrasts are drawn again
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A maximum, with what is needed to draw bands around it or to go on from it."""
+
+    basis: Basis
+    coefficients: Floats
+    smoothness: Smoothness
+    log_likelihood: float
+    contrasts: Contrasts
+    information: Floats
+    trace: tuple[float, ...]  # the log-likelihood after each pass
+
+    @property
+    def table(self) -> Floats:
+        return self.basis.table(self.coefficients)
+
+
+def draw_contrasts(likelihood: Likelihood, table: Floats, expected: Floats) -> Contrasts:
+    """Draw contrasts, given a guess at the information in each cell."""
+    return likelihood.contrasts(table, rarity_of(likelihood.design, expected))
+
+
+def maximise_penalised(
+    likelihood: Likelihood,
+    basis: Basis,
+    coefficients: Floats,
+    contrasts: Contrasts,
+    smoothness: Smoothness | None = None,
+    *,
+    select: bool = True,
+) -> Solution:
+    """Climb from ``coefficients``, near which ``contrasts`` were drawn. With ``select``, choose the penalty too."""
+    design, workers = likelihood.design, likelihood.encoder.workers
+    information = information_matrix(basis, contrasts, workers)
+    smoothness = smoothness or initial_smoothness(basis, information)
+    value, gradient = _derivatives(likelihood, basis, coefficients)
+    trace, drawn_at, previous = [value], coefficients, np.inf
+    for iteration in range(_MAX_ITERATIONS):
+        if select and iteration < _SMOOTHING_ITERATIONS:
+            smoothness = update_smoothness(
+                basis, smoothness, information, gradient + information @ coefficients
+            )
+        penalty = smoothness.penalty
+        ascent = gradient - penalty * coefficients
+        step = invert(information + np.diag(penalty)) @ ascent
+        decrement = float(step @ ascent)
+        if decrement < CONVERGED:
+            return Solution(basis, coefficients, smoothness, value, contrasts, information, tuple(trace))
+        # Once steps are within the noise of the estimate, a better penalty would gain nothing.
+        select &= decrement > 0.5 or iteration < 2
+        objective, share = value - penalty @ coefficients**2 / 2, 1.0
+        while True:
+            moved = coefficients + share * step
+            value, gradient = _derivatives(likelihood, basis, moved)
+            if value - penalty @ moved**2 / 2 > objective + 0.01 * share * decrement or share < 1e-9:
+                break
+            share /= 2
+        coefficients = moved
+        trace.append(value)
+        drift = coefficients - drawn_at
+        stale = drift @ information @ drift > _STALE**2 * contrasts.weight.sum()
+        if stale or share < 1 or (not select and decrement > 0.5 * previous):
+            contrasts = draw_contrasts(likelihood, basis.table(moved), cell_information(design, contrasts))
+            information, drawn_at = information_matrix(basis, contrasts, workers), moved
+        previous = decrement
+    raise InputError(
+        f"The fit did not converge. Look for terms among {', '.join(t.label for t in design.terms)} that "
+        "separate cases from controls or nearly repeat each other, and remove them."
+    )
+
+
+def _derivatives(likelihood: Likelihood, basis: Basis, coefficients: Floats) -> tuple[float, Floats]:
+    value, gradient = likelihood.gradient(basis.table(coefficients))
+    return value, basis.pull_back(gradient)

@@ -1,0 +1,44 @@
+"""Carry a spline fit's penalty and constraints over to any function on a term's knots."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from remscale.model.basis import Block, grid_weights, second_differences, trend_of, without_trend
+from remscale.model.knots import Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Roughness:
+    """For values on a term's grid: ``centring`` makes them an effect, whose penalty is |root @ effect|^2 / 2."""
+
+    centring: Floats
+    root: Floats
+
+
+def roughness_of(block: Block, penalty: Floats, totals: Floats) -> Roughness:
+    """Give the penalty on the grid that agrees with ``penalty`` on the block's own splines."""
+    term = block.term
+    weights = grid_weights(term, totals)
+    identity = np.eye(len(weights))
+    if term.form == "surface":
+        shares = weights.reshape(term.shape)
+        rows, columns = (np.eye(size) - shares.sum(1 - k) for k, size in enumerate(term.shape))
+        splines = block.matrix[term.grid_cells()]
+        coefficients = np.linalg.pinv(splines)
+        # What the splines cannot draw counts as much as the roughest thing that they can.
+        beyond = np.sqrt(penalty.max() / len(weights)) * (identity - splines @ coefficients)
+        return Roughness(
+            np.kron(rows, columns), np.vstack([np.sqrt(penalty)[:, None] * coefficients, beyond])
+        )
+    places, n_bends = term.axes[0].places, len(block.bends)
+    differences, lengths = second_differences(places)
+    strength = np.exp(
+        np.interp(places[1:-1], block.bends, np.log(penalty[:n_bends] / block.shapes[:n_bends, 0]))
+    )
+    root = np.sqrt(strength * lengths)[:, None] * differences
+    if term.trendless:
+        return Roughness(without_trend(identity, places, weights), root)
+    trend = trend_of(term, weights)
+    slope = np.sqrt(penalty[n_bends]) * weights * trend / (weights @ trend**2)
+    return Roughness(identity - weights, np.vstack([root, slope]))

@@ -1,0 +1,84 @@
+"""Penalised splines (STREAM), with their smoothness chosen from the data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from remscale.model.basis import Basis, Block, spline_basis
+from remscale.model.information import cell_information, information_matrix
+from remscale.model.knots import Floats
+from remscale.model.likelihood import Contrasts, Likelihood
+from remscale.model.newton import invert, screen_terms
+from remscale.model.penalised import Solution, draw_contrasts, maximise_penalised
+from remscale.model.planning import Plan
+
+_NEARLY_COLLINEAR = 500  # variance inflation
+
+
+def fit_spline(
+    likelihood: Likelihood, plan: Plan, totals: Floats, start: Floats | None = None
+) -> tuple[Solution, list[str]]:
+    """Fit from the table ``start``, or from zero, and return notes on the terms as well."""
+    design, n_events = plan.design, likelihood.n_events
+    basis = spline_basis(design, totals, n_events)
+    table = np.zeros(design.size) if start is None else basis.table(basis.project(start, totals))
+    expected, smoothness = _expected_information(plan, totals, n_events), None
+    pilot = likelihood.pilot()
+    if pilot and start is None:
+        # A share of the events brings the fit near enough for a few passes over them all to finish it.
+        share = pilot.n_events / n_events
+        contrasts = draw_contrasts(pilot, table, expected * share)
+        rough = maximise_penalised(pilot, _steadied(basis), np.zeros(basis.size), contrasts)
+        table, smoothness = rough.table, rough.smoothness
+        expected = cell_information(design, rough.contrasts) / share
+    contrasts = draw_contrasts(likelihood, table, expected)
+    screened, notes = _screen(basis, contrasts)
+    smoothness = smoothness if screened.size == basis.size else None
+    coefficients = screened.project(table, totals)
+    return maximise_penalised(likelihood, screened, coefficients, contrasts, smoothness), notes
+
+
+def _expected_information(plan: Plan, totals: Floats, n_events: int) -> Floats:
+    """Guess the information in each cell when there are no effects."""
+    design, sample = plan.design, plan.survey.sample
+    expected = totals * n_events / plan.survey.n_controls / 2
+    for term in design.of("linear"):
+        gaps = [np.square(np.diff(column * 1.0, axis=0)).mean() for column in term.columns(sample)]
+        expected[design.cells[term.label]] = np.array(gaps) * n_events / 4
+    return expected
+
+
+def _steadied(basis: Basis) -> Basis:
+    """Penalise linear terms a little, since a share of the events may not determine them."""
+    return replace(
+        basis, blocks=tuple(replace(b, fixed=b.fixed + 1e-6 * ~b.shapes.any(1)) for b in basis.blocks)
+    )
+
+
+def _screen(basis: Basis, contrasts: Contrasts) -> tuple[Basis, list[str]]:
+    """Refuse slopes that the data cannot determine, and drop such levels."""
+    named = Basis(basis.design, tuple(_keep(block, list(block.names)) for block in basis.blocks))
+    names = [name for block in basis.blocks for name in block.names.values()]
+    information = information_matrix(named, contrasts, 0)
+    optional = {name for block in basis.blocks for name in block.term.optional_names}
+    kept, notes = screen_terms(information, names, optional)
+    information, left = information[np.ix_(kept, kept)], np.array(names)[kept]
+    if len(close := left[np.diag(invert(information)) * np.diag(information) > _NEARLY_COLLINEAR]):
+        listed = ", ".join(map(repr, close.tolist()))
+        notes.append(f"{listed}: nearly collinear within risk sets, so only their sum is well determined.")
+    dropped = set(names) - set(left.tolist())
+    blocks = [
+        _keep(b, [i for i in range(len(b.fixed)) if b.names.get(i) not in dropped]) for b in basis.blocks
+    ]
+    return Basis(basis.design, tuple(blocks)), notes
+
+
+def _keep(block: Block, columns: list[int]) -> Block:
+    names = {new: block.names[old] for new, old in enumerate(columns) if old in block.names}
+    return replace(
+        block,
+        matrix=block.matrix[:, columns],
+        fixed=block.fixed[columns],
+        shapes=block.shapes[columns],
+        names=names,
+    )

@@ -1,0 +1,132 @@
+"""The first pass over the shards: the range of each input, what is missing, the clusters and a sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from remscale.data_specs.errors import InputError
+from remscale.model.knots import Floats
+from remscale.model.passes import count_readers, in_threads, read_inputs, real_members, scramble
+from remscale.pipeline.progress import progress
+from remscale.pipeline.resources import Resources
+from remscale.pipeline.shards import Group, Shards
+
+SAMPLE_EVENTS = 50_000
+MAX_CLUSTERS = 2**18  # more are merged at random, which leaves them independent
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """What one input does over all events."""
+
+    low: float  # NaN if it is always missing
+    high: float
+    missing_cases: int
+    missing_controls: int
+    control_above: bool  # some control exceeds its case
+    control_below: bool
+    partly_missing: bool  # some risk set has it for some members only
+    codes: frozenset[float]  # categorical: the levels that occur
+
+    @property
+    def varies(self) -> bool:
+        """Whether it differs within any risk set."""
+        return self.control_above or self.control_below or self.partly_missing
+
+    def merge(self, other: "Extent") -> "Extent":
+        return Extent(
+            np.fmin(self.low, other.low),
+            np.fmax(self.high, other.high),
+            self.missing_cases + other.missing_cases,
+            self.missing_controls + other.missing_controls,
+            self.control_above or other.control_above,
+            self.control_below or other.control_below,
+            self.partly_missing or other.partly_missing,
+            self.codes | other.codes,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """What a design is made from. None of it depends on how the events are split into shards."""
+
+    extents: dict[str, Extent]
+    sample: dict[str, Floats]  # (2, events): the case and the first control, of events chosen by their id
+    n_controls: int
+    clusters: NDArray[np.int64] | None  # ascending; None if there are more than MAX_CLUSTERS
+    sender_is_chosen: bool  # clusters are the cases' senders, and controls have other senders
+
+
+def take_survey(shards: Shards, inputs: Sequence[str], resources: Resources) -> Survey:
+    """Read all events once."""
+    if not shards.n_events or shards.members < 2:
+        raise InputError("The shards hold no event with a control. Widen the study's period or filters.")
+    categorical = {column.name for column in shards.columns if column.levels is not None}
+    threshold = np.uint64(min(2**64 - 1, 2**64 * SAMPLE_EVENTS // shards.n_events))
+
+    def look(group: Group) -> tuple[dict[str, Extent], dict[str, Floats], int, NDArray[np.int64]]:
+        arrays = read_inputs(shards, group, inputs, ["event", "cluster", "n_members"])
+        n_members, cluster = arrays["n_members"], arrays["cluster"]
+        chosen = np.flatnonzero((scramble(arrays["event"]) <= threshold) & (n_members > 1))
+        return (
+            {name: _measure(name, arrays[name], n_members, name in categorical) for name in inputs},
+            {name: arrays[name][:2, chosen].astype(np.float64) for name in inputs},
+            int(n_members.sum(dtype=np.int64)) - group.n_events,
+            cluster[np.r_[True, cluster[1:] != cluster[:-1]]],
+        )
+
+    extents: dict[str, Extent] = {}
+    samples, n_controls = [], 0
+    clusters: NDArray[np.int64] | None = np.zeros(0, np.int64)
+    with progress("Surveying", len(shards.groups)) as advance:
+        for found, sample, controls, seen in in_threads(
+            look, shards.groups, count_readers(shards, len(inputs), resources)
+        ):
+            extents = {name: extents[name].merge(new) if extents else new for name, new in found.items()}
+            samples.append(sample)
+            n_controls += controls
+            if clusters is not None:
+                merged = _distinct(np.concatenate([clusters, seen]))
+                clusters = merged if len(merged) <= MAX_CLUSTERS else None
+            advance(1)
+    if not n_controls:
+        raise InputError(
+            "No event has a control: every risk set holds its case alone. Check the entry times."
+        )
+    sample = {name: np.concatenate([part[name] for part in samples], axis=1) for name in inputs}
+    return Survey(extents, sample, n_controls, clusters, _sender_is_chosen(shards))
+
+
+def _distinct(values: NDArray[np.int64]) -> NDArray[np.int64]:
+    values = np.sort(values)  # several times as fast as np.unique, which hashes
+    return values[np.r_[True, values[1:] != values[:-1]]]
+
+
+def _measure(name: str, values: NDArray[Any], n_members: NDArray[np.int16], categorical: bool) -> Extent:
+    low, high = float(values.min()), float(values.max())
+    cases = controls = 0
+    partly = False
+    if np.isnan(low):
+        missing = np.isnan(values)
+        low, high = float(np.fmin.reduce(values, axis=None)), float(np.fmax.reduce(values, axis=None))
+        cases = int(np.count_nonzero(missing[0]))
+        controls = int(np.count_nonzero(missing & real_members(n_members, len(values)))) - cases
+        partly = bool((missing[1:] != missing[0]).any())
+    if max(abs(low), abs(high)) > 1e30:
+        raise InputError(f"Term {name!r} has infinite or huge values. Rescale them, or mark them as missing.")
+    codes = np.unique(values[~np.isnan(values)]).tolist() if categorical else []
+    above, below = bool((values[1:] > values[0]).any()), bool((values[1:] < values[0]).any())
+    return Extent(low, high, cases, controls, above, below, partly, frozenset(codes))
+
+
+def _sender_is_chosen(shards: Shards) -> bool:
+    arrays = shards.read(max(shards.groups, key=lambda group: group.n_events), ["sender", "cluster"])
+    sender, cluster = arrays["sender"], arrays["cluster"]
+    if len(sender) < 2 or (sender[1:] == sender[0]).all():
+        return False
+    # An event's cluster then says who the case is, if each sender has one cluster.
+    order = np.argsort(sender[0])
+    return not ((np.diff(sender[0][order]) == 0) & (np.diff(cluster[order]) != 0)).any()

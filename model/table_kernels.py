@@ -1,0 +1,171 @@
+"""Numba kernels that read from the table and add to its gradient.
+
+A position is 16 bits: the knot at or below a value, then the share of the way to the next, in 256ths. Arrays
+are laid out (inputs, members, events), so that each inner loop streams through memory against one small table.
+Indices are unsigned, which spares Numba its check for negative ones.
+"""
+
+import numpy as np
+from numba import njit, uint32, uint64
+from numpy.typing import NDArray
+
+from remscale.model.design import CURVE_CELLS, SURFACE_SIDE
+from remscale.model.knots import Floats
+
+Positions = NDArray[np.uint16]
+Codes = NDArray[np.int32]
+
+_BLOCK = 4096
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def place(
+    x: Floats, knots: Floats, centre: float, guesses: NDArray[np.uint8], missing: int, out: Positions
+) -> None:
+    """Fill ``out`` with the position of each ``x``.
+
+    ``guesses`` gives, for the top 16 bits of ``float32(x - centre)``, a knot that is not above ``x``.
+    """
+    low, high = knots[0], knots[-1]
+    edges = np.append(knots, np.inf)
+    slopes = 256 / np.diff(edges)
+    shifted = np.empty(_BLOCK, np.float32)
+    bits = shifted.view(np.uint32)
+    for first in range(0, x.size, _BLOCK):
+        block, positions = x[first : first + _BLOCK], out[first : first + _BLOCK]
+        for i in range(block.size):
+            shifted[i] = block[i] - centre
+        for i in range(block.size):
+            if np.isnan(block[i]):
+                positions[i] = missing << 8
+                continue
+            value = min(max(block[i], low), high)
+            knot = uint64(guesses[bits[i] >> uint32(16)])
+            knot += uint64(value >= edges[knot + uint64(1)])
+            while value >= edges[knot + uint64(1)]:
+                knot += uint64(1)
+            positions[i] = np.int64(knot) * 256 + np.int64((value - edges[knot]) * slopes[knot] + 0.5)
+
+
+@njit(cache=True, nogil=True)
+def rank_clusters(cluster: NDArray[np.int64], known: NDArray[np.int64], out: Codes) -> None:
+    """Fill ``out`` with the position of each cluster in ``known``, which ascends."""
+    for i in range(cluster.size):
+        out[i] = out[i - 1] if i and cluster[i] == cluster[i - 1] else np.searchsorted(known, cluster[i])
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def gather(positions: Positions, n_curves: int, table: Floats, score: Floats) -> None:
+    """Add the curves and surfaces to ``score``, of shape (members, events)."""
+    total = score.ravel()
+    lines = np.empty((CURVE_CELLS, 2))
+    for curve in range(n_curves):
+        cells, at = table[curve * CURVE_CELLS :], positions[curve].ravel()
+        for knot in range(CURVE_CELLS - 1):
+            rise = cells[knot + 1] - cells[knot]
+            lines[knot, 0], lines[knot, 1] = cells[knot] - knot * rise, rise / 256
+        for i in range(at.size):
+            below = uint32(at[i]) >> uint32(8)
+            total[i] += lines[below, 0] + lines[below, 1] * np.int32(at[i])
+    for surface in range((len(positions) - n_curves) // 2):
+        cells = table[n_curves * CURVE_CELLS + surface * SURFACE_SIDE**2 :]
+        rows, columns = (
+            positions[n_curves + 2 * surface].ravel(),
+            positions[n_curves + 2 * surface + 1].ravel(),
+        )
+        for i in range(rows.size):
+            corner = (rows[i] >> 8) * SURFACE_SIDE + (columns[i] >> 8)
+            down, across = (rows[i] & 255) / 256, (columns[i] & 255) / 256
+            near = cells[corner] + across * (cells[corner + 1] - cells[corner])
+            corner += SURFACE_SIDE
+            far = cells[corner] + across * (cells[corner + 1] - cells[corner])
+            total[i] += near + down * (far - near)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def softmax(score: Floats, weight: Floats) -> float:
+    """Turn scores into probabilities, in place, and return the log-likelihood. No weights means ones."""
+    members, events = score.shape
+    log_likelihood, pending = 0.0, 1.0
+    for event in range(events):
+        case = score[0, event]
+        if members == 2:
+            top = max(case, score[1, event])
+            total = 1 + np.exp(-abs(case - score[1, event]))
+            score[0, event] = 0.5 + np.copysign(1 / total - 0.5, case - score[1, event])
+            score[1, event] = 1 - score[0, event]
+        else:
+            top, total = case, 0.0
+            for member in range(1, members):
+                top = max(top, score[member, event])
+            for member in range(members):
+                score[member, event] = np.exp(score[member, event] - top)
+                total += score[member, event]
+            for member in range(members):
+                score[member, event] /= total
+        if weight.size:
+            log_likelihood += weight[event] * (case - top - np.log(total))
+            continue
+        # Each total lies between 1 and the number of members, so one logarithm serves many events.
+        log_likelihood += case - top
+        pending *= total
+        if pending > 1e250:
+            log_likelihood -= np.log(pending)
+            pending = 1.0
+    return log_likelihood - np.log(pending)
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def scatter(positions: Positions, n_curves: int, amount: Floats, row: Codes, out: Floats) -> None:
+    """The transpose of ``gather``: add ``amount`` to the cells of ``out[row[event]]``, or of ``out[0]``."""
+    members, events = amount.shape
+    for curve in range(n_curves):
+        first = curve * CURVE_CELLS
+        if row.size:
+            for member in range(members):
+                for event in range(events):
+                    position = positions[curve, member, event]
+                    upper = amount[member, event] * ((position & 255) / 256)
+                    out[row[event], first + (position >> 8)] += amount[member, event] - upper
+                    out[row[event], first + (position >> 8) + 1] += upper
+            continue
+        # Four sets of sums, so that a run of equal values does not wait on one cell.
+        moments = np.zeros((4, CURVE_CELLS, 2))
+        at, flat = positions[curve].ravel(), amount.ravel()
+        for i in range(at.size):
+            below, lane = uint32(at[i]) >> uint32(8), uint64(i) & uint64(3)
+            moments[lane, below, 0] += flat[i]
+            moments[lane, below, 1] += flat[i] * np.int32(at[i] & 255)
+        for copy in range(4):
+            for knot in range(CURVE_CELLS - 1):
+                out[0, first + knot] += moments[copy, knot, 0] - moments[copy, knot, 1] / 256
+                out[0, first + knot + 1] += moments[copy, knot, 1] / 256
+    for surface in range((len(positions) - n_curves) // 2):
+        first = n_curves * CURVE_CELLS + surface * SURFACE_SIDE**2
+        rows, columns = positions[n_curves + 2 * surface], positions[n_curves + 2 * surface + 1]
+        for member in range(members):
+            for event in range(events):
+                target = row[event] if row.size else 0
+                corner = first + (rows[member, event] >> 8) * SURFACE_SIDE + (columns[member, event] >> 8)
+                far = amount[member, event] * ((rows[member, event] & 255) / 256)
+                near, across = amount[member, event] - far, (columns[member, event] & 255) / 256
+                out[target, corner] += near * (1 - across)
+                out[target, corner + 1] += near * across
+                out[target, corner + SURFACE_SIDE] += far * (1 - across)
+                out[target, corner + SURFACE_SIDE + 1] += far * across
+
+
+@njit(cache=True, nogil=True)
+def nearest_cells(positions: Positions, n_curves: int, out: Positions) -> None:
+    """Fill ``out``, of shape (curves + surfaces, members, events), with each term's nearest cell."""
+    for term in range(len(out)):
+        cells = out[term].ravel()
+        if term < n_curves:
+            at = positions[term].ravel()
+            for i in range(at.size):
+                cells[i] = (at[i] + 128) >> 8
+            continue
+        rows, columns = positions[2 * term - n_curves].ravel(), positions[2 * term - n_curves + 1].ravel()
+        for i in range(rows.size):
+            down, across = (rows[i] + 128) >> 8, (columns[i] + 128) >> 8
+            cells[i] = down * SURFACE_SIDE + across
