@@ -1,1 +1,44 @@
-"""The statistics."""
+"""Every statistic, each written once. ``docs/terms.md`` has the formulas, and how to add one."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.limits import MAX_TERMS
+from remscale.features.terms import attributes, nodes, pairs, similarity  # noqa: F401 (they register terms)
+from remscale.features.terms.base import Changes, Counting, CountingTerm, Term, term
+from remscale.features.terms.grammar import build_term, parse
+from remscale.features.terms.plugins import code_digest, load_plugins
+from remscale.pipeline.shards import Column
+
+__all__ = [
+    "Changes",
+    "Counting",
+    "CountingTerm",
+    "Term",
+    "build_term",
+    "check_terms",
+    "code_digest",
+    "columns_of",
+    "needs_vectors",
+    "term",
+]
+
+
+def check_terms(statistics: Iterable[str], plugins: Iterable[Path] = ()) -> None:
+    """Run the ``plugins``, then raise ``InputError`` for a misspelt name or option."""
+    load_plugins(plugins)
+    parsed = [parse(statistic) for statistic in statistics]
+    if not 1 <= len(parsed) <= MAX_TERMS:
+        raise InputError(f"The model has {len(parsed)} statistics. List 1 to {MAX_TERMS} under `terms`.")
+
+
+def needs_vectors(statistics: Iterable[str]) -> bool:
+    """Tell whether any statistic reads the nodes' vectors."""
+    return any(parse(statistic).entry.needs_vectors for statistic in statistics)
+
+
+def columns_of(statistic: str, built: Term) -> list[Column]:
+    """Describe the columns in which a term's values are stored."""
+    names = [f"{statistic}[{element}]" for element in built.elements] or [statistic]
+    return [Column(name, statistic, built.unit, built.levels, built.role) for name in names]

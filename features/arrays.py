@@ -1,0 +1,57 @@
+"""Array types, and the few array idioms that the features share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Nodes = NDArray[np.int32]
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Values = NDArray[Any]
+
+
+def pair_code(sender: Values, receiver: Values) -> Ints:
+    """Give each ordered pair one number, which sorts by sender and then by receiver."""
+    return sender.astype(np.int64) << 32 | receiver
+
+
+def split_code(code: Ints) -> tuple[Nodes, Nodes]:
+    """Undo ``pair_code``."""
+    return (code >> 32).astype(np.int32), code.astype(np.int32)
+
+
+def offsets_of(sizes: Values) -> Ints:
+    """Turn the sizes of consecutive runs into their boundaries."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
+
+
+def ranges(first: Values, sizes: Values) -> tuple[Ints, Ints]:
+    """Concatenate ``arange(first[i], first[i] + sizes[i])``, and return each element's ``i`` before it.
+
+    >>> ranges(np.array([5, 0]), np.array([2, 1]))
+    (array([0, 0, 1]), array([5, 6, 0]))
+    """
+    row = np.repeat(np.arange(sizes.size), sizes)
+    return row, np.arange(row.size) + (first - offsets_of(sizes)[:-1])[row]
+
+
+def run_starts(*columns: Values) -> Flags:
+    """Mark the rows that differ from the row before in any column."""
+    starts = np.zeros(columns[0].size, bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def distinct(values: Values) -> Values:
+    """Return the sorted distinct values; on large integer arrays this is much faster than ``np.unique``."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]
+
+
+def just_after(time: Any) -> Any:
+    """Return the next representable time, so that ``u < t`` can be written ``just_after(u) <= t``."""
+    return np.nextafter(time, np.inf)

@@ -1,0 +1,137 @@
+"""A store as the terms see it: node arrays loaded once, and events in bounded chunks."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats, Nodes, Values
+from remscale.pipeline.folder import Folder
+from remscale.pipeline.network import Network, Sets
+from remscale.pipeline.resources import Resources
+
+if TYPE_CHECKING:
+    from remscale.features.pair_index import PairIndex
+    from remscale.features.vectors import Vectors
+
+CHUNK_EVENTS = 1_500_000
+_INDEX_BYTES_PER_EVENT = 110  # at the peak of building it, where no pair repeats
+Kept = TypeVar("Kept")
+
+
+class Events(NamedTuple):
+    """Events in the order of the store. ``weight`` is empty where the data has none."""
+
+    time: Floats
+    sender: Nodes
+    receiver: Nodes
+    weight: Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """The events ``first <= row < stop`` of one partition."""
+
+    partition: int
+    first: int
+    stop: int
+
+    def split(self, most: int) -> list["Rows"]:
+        """Cut into the fewest even pieces of at most ``most`` events."""
+        size = self.stop - self.first
+        pieces = -(-size // most)
+        cuts = [self.first + size * piece // pieces for piece in range(pieces + 1)] if size else []
+        return [Rows(self.partition, first, stop) for first, stop in pairwise(cuts)]
+
+
+class History:
+    """All that is read from one state of a store. Threads may share it.
+
+    It holds every event, later ones included: a term looks only at those before the time it is asked about.
+    ``states`` is a folder in which running totals may be saved for the next refresh.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        vectors: "Vectors | None" = None,
+        resources: Resources | None = None,
+        states: Folder | None = None,
+    ) -> None:
+        self.network, self.vectors, self.states = network, vectors, states
+        self.resources = resources or Resources()
+        self.n_nodes = network.n_nodes
+        self.time_unit = "days" if network.dated else "time"
+        self.chunks = [
+            chunk
+            for number, partition in enumerate(network.partitions)
+            for chunk in Rows(number, 0, partition.n_events).split(CHUNK_EVENTS)
+        ]
+        self.saved_states: set[str] = set()
+        self.read = lru_cache(maxsize=8)(partial(_read_events, network))
+        self._kept: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def keep(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """Return ``make()``, which is called once however many terms and threads ask for ``key``."""
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._kept:
+                self._kept[key] = make()
+            return self._kept[key]
+
+    def node_array(self, column: str) -> Values:
+        """Read ``time``, ``exit``, ``key``, ``mode`` or a numeric attribute, by node number."""
+        return self.keep(("nodes", column), lambda: _writable(self.network.nodes(column)))
+
+    @property
+    def entry(self) -> Floats:
+        """Each node's entry time, ascending."""
+        return self.node_array("time")
+
+    def sets(self, column: str) -> Sets:
+        """Read ``classes``, or an attribute split on ``;``."""
+        return self.keep(("sets", column), lambda: self.network.node_sets(column))
+
+    def between(self, start: float, end: float) -> Iterator[Rows]:
+        """List the chunks that may hold an event with ``start <= time <= end``."""
+        for chunk in self.chunks:
+            partition = self.network.partitions[chunk.partition]
+            if partition.stop > start and partition.start <= end:
+                yield chunk
+
+    def events(self) -> Events:
+        """Read all events at once."""
+        if self.network.n_events * _INDEX_BYTES_PER_EVENT > self.resources.memory_bytes:
+            raise InputError(
+                f"Pair, triad and second-order terms, first contacts and past partners need an index of all "
+                f"{self.network.n_events:,} events, about "
+                f"{self.network.n_events * _INDEX_BYTES_PER_EVENT / 1e9:.1f} GB. "
+                "Raise the memory setting, or leave those out."
+            )
+        empty = Events(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
+        return Events(*map(np.concatenate, zip(empty, *map(self.read, self.chunks), strict=True)))
+
+    @property
+    def index(self) -> "PairIndex":
+        """The events arranged by pair and by node."""
+        from remscale.features.pair_index import PairIndex
+
+        return self.keep("index", lambda: PairIndex(self.events(), self.n_nodes))
+
+
+def _writable(column: Any) -> Values:
+    # Numba would compile a second copy of each kernel for Arrow's read-only arrays.
+    return np.require(column.to_numpy(), requirements="CW")
+
+
+def _read_events(network: Network, rows: Rows) -> Events:
+    weighted = "weight" in network.event_columns
+    names = Events._fields[: 3 + weighted]
+    table = network.event_rows(network.partitions[rows.partition], names, rows.first, rows.stop)
+    time, sender, receiver = (_writable(table[name]) for name in names[:3])
+    return Events(time, sender, receiver, _writable(table["weight"]) if weighted else np.empty(0))

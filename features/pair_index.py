@@ -1,0 +1,307 @@
+"""The events arranged by pair and by node, to answer about any pair at any time.
+
+An *edge* is an ordered pair with at least one event. Edges are numbered by their first event, and each
+node lists its edges in that order, so those that exist at a given time are a prefix of its list.
+Numba's cache notices edits only to a kernel's own file, so the kernels that share helpers live together.
+"""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from remscale.features.arrays import Floats, Ints, Nodes, offsets_of
+from remscale.features.compiled import kernel
+from remscale.features.history import Events
+
+OUT, IN = 0, 1  # a node's edges as their sender; as their receiver
+
+
+class Graph(NamedTuple):
+    """The first axis of the last three is ``OUT`` or ``IN``."""
+
+    codes: Ints  # open-addressed table of pair codes; 0, which would be a self-loop, marks a free slot
+    edge_in_slot: Nodes
+    first_time: Floats  # by edge, ascending
+    offsets: Ints
+    edges: Nodes
+    neighbours: Nodes
+
+
+class Series(NamedTuple):
+    """Events grouped by a key, in time order, with the running total just after each."""
+
+    offsets: Ints
+    time: Floats
+    total: Floats
+    window: float
+    half_life: float
+
+
+@kernel
+def _slot(codes: Ints, code: int) -> int:
+    mixed = np.uint64(code) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    slot = np.int64((mixed >> np.uint64(32)) * np.uint64(codes.size) >> np.uint64(32))
+    while codes[slot] != 0 and codes[slot] != code:
+        slot = slot + 1 if slot + 1 < codes.size else np.int64(0)
+    return int(slot)
+
+
+@kernel
+def _number_edges(
+    sender: Nodes, receiver: Nodes, codes: Ints, edge_in_slot: Nodes, edge: Nodes, first_row: Nodes
+) -> int:
+    n_edges = 0
+    for row in range(sender.size):
+        code = np.int64(sender[row]) << 32 | receiver[row]
+        slot = _slot(codes, code)
+        if codes[slot] == 0:
+            codes[slot], edge_in_slot[slot], first_row[n_edges] = code, n_edges, row
+            n_edges += 1
+        edge[row] = edge_in_slot[slot]
+    return n_edges
+
+
+@kernel
+def _fill_order(key: Nodes, cursor: Ints, order: Nodes) -> None:
+    for row in range(key.size):
+        order[cursor[key[row]]] = row
+        cursor[key[row]] += 1
+
+
+def group_by(key: Nodes, n_keys: int) -> tuple[Ints, Nodes]:
+    """Return the boundaries of each key's run, and the stable order that sorts by key."""
+    offsets, order = offsets_of(np.bincount(key, minlength=n_keys)), np.empty(key.size, np.int32)
+    _fill_order(key, offsets.copy(), order)
+    return offsets, order
+
+
+@kernel
+def _accumulate(offsets: Ints, time: Floats, total: Floats, half_life: float) -> None:
+    for key in range(offsets.size - 1):
+        for row in range(offsets[key] + 1, offsets[key + 1]):
+            kept = np.exp2((time[row - 1] - time[row]) / half_life) if half_life < np.inf else 1.0
+            total[row] += total[row - 1] * kept
+
+
+@kernel
+def _first_not_below(values: Floats, low: int, high: int, bound: float) -> int:
+    size = high - low
+    while size > 1:
+        half = size >> 1
+        low += half * (values[low + half - 1] < bound)
+        size -= half
+    return low + 1 if size and values[low] < bound else low
+
+
+@kernel
+def _total(series: Series, key: int, time: float) -> float:
+    low = series.offsets[key]
+    stop = _first_not_below(series.time, low, series.offsets[key + 1], time)
+    if stop == low:
+        return 0.0
+    total = series.total[stop - 1]
+    if series.half_life < np.inf:
+        total *= np.exp2((series.time[stop - 1] - time) / series.half_life)
+    elif series.window < np.inf:
+        first = _first_not_below(series.time, low, stop, time - series.window)
+        if first > low:
+            total -= series.total[first - 1]
+    return total
+
+
+@kernel
+def _edge(graph: Graph, direction: int, node: int, other: int) -> int:
+    code = np.int64(other) << 32 | node if direction else np.int64(node) << 32 | other
+    return graph.edge_in_slot[_slot(graph.codes, code)]
+
+
+@kernel
+def _common(
+    graph: Graph, series: Series, time: float, n_edges: int,
+    a: int, from_a: int, b: int, from_b: int, product: bool, cap: float, skip: int,
+) -> float:  # fmt: skip
+    """Sum, over the common neighbours of a and b other than ``skip``, the product or the capped minimum."""
+    low, high = graph.offsets[from_a, a], graph.offsets[from_a, a + 1]
+    other_low, other_high = graph.offsets[from_b, b], graph.offsets[from_b, b + 1]
+    # Walk the shorter list and look the other leg up, so that a hub costs no more than its partner.
+    if other_high - other_low < high - low:
+        low, high, from_a, from_b, b = other_low, other_high, from_b, from_a, a
+    # Later events decide which list is the shorter. Adding in fixed point, as whole and fractional
+    # parts, makes the sum the same in either order.
+    whole = fraction = 0.0
+    for place in range(low, high):
+        edge, between = graph.edges[from_a, place], graph.neighbours[from_a, place]
+        if edge >= n_edges:
+            break
+        other = _edge(graph, from_b, b, between)
+        if other >= 0 and other < n_edges and between != skip:
+            first, second = _total(series, edge, time), _total(series, other, time)
+            value = first * second if product else min(first, second, cap)
+            high_part = np.floor(value * 2.0**16)
+            whole += high_part
+            fraction += np.floor((value * 2.0**16 - high_part) * 2.0**36)
+    return (whole + fraction * 2.0**-36) * 2.0**-16
+
+
+@kernel
+def _fill_edges(graph: Graph, sender: Nodes, receiver: Nodes, out: Nodes) -> None:
+    for query in range(out.size):
+        out[query] = _edge(graph, np.int64(OUT), np.int64(sender[query]), receiver[query])
+
+
+@kernel
+def _fill_totals(series: Series, key: Nodes, time: Floats, out: Floats) -> None:
+    for query in range(out.size):
+        out[query] = _total(series, key[query], time[query]) if key[query] >= 0 else 0.0
+
+
+@kernel
+def _fill_below(offsets: Ints, values: Floats, key: Nodes, bound: Floats, out: Ints) -> None:
+    for query in range(out.size):
+        if query and key[query] == key[query - 1] and bound[query] == bound[query - 1]:
+            out[query] = out[query - 1]
+        elif key[query] < 0:
+            out[query] = 0
+        else:
+            low = offsets[key[query]]
+            out[query] = _first_not_below(values, low, offsets[key[query] + 1], bound[query]) - low
+
+
+def count_below(offsets: Ints, values: Floats, key: Nodes, bound: Floats) -> Ints:
+    """Count the ``values < bound[i]`` in the ascending run of ``key[i]``; a negative key has none."""
+    out = np.empty(key.size, np.int64)
+    _fill_below(offsets, values, key, bound, out)
+    return out
+
+
+@kernel
+def fill_triads(
+    graph: Graph, series: Series, sender: Nodes, from_sender: int, receiver: Nodes, from_receiver: int,
+    time: Floats, n_edges: Ints, out: Floats,
+) -> None:  # fmt: skip
+    for i in range(out.size):
+        out[i] = _common(
+            graph, series, time[i], n_edges[i], np.int64(sender[i]), from_sender,
+            np.int64(receiver[i]), from_receiver, np.bool_(False), np.inf, np.int64(-1),
+        )  # fmt: skip
+
+
+@kernel
+def fill_four_cycles(
+    graph: Graph, series: Series, sender: Nodes, receiver: Nodes, time: Floats, n_edges: Ints, out: Floats
+) -> None:
+    for i in range(out.size):
+        s, r = np.int64(sender[i]), np.int64(receiver[i])
+        for place in range(graph.offsets[OUT, s], graph.offsets[OUT, s + 1]):
+            edge, b = graph.edges[OUT, place], np.int64(graph.neighbours[OUT, place])
+            if edge >= n_edges[i]:
+                break
+            cap = _total(series, edge, time[i])
+            if b != r and cap > 0:
+                out[i] += _common(
+                    graph, series, time[i], n_edges[i], b, np.int64(IN), r, np.int64(IN),
+                    np.bool_(False), cap, s,
+                )  # fmt: skip
+
+
+@kernel
+def fill_triangles(
+    graph: Graph, series: Series, node: Nodes, to_partner: int, to_third: int,
+    time: Floats, n_edges: Ints, out: Floats,
+) -> None:  # fmt: skip
+    """Sum the products round the triangles in which a third node sends to the node's partner."""
+    for i in range(out.size):
+        r = np.int64(node[i])
+        for place in range(graph.offsets[to_partner, r], graph.offsets[to_partner, r + 1]):
+            edge, partner = graph.edges[to_partner, place], np.int64(graph.neighbours[to_partner, place])
+            if edge >= n_edges[i]:
+                break
+            out[i] += _total(series, edge, time[i]) * _common(
+                graph, series, time[i], n_edges[i], r, to_third, partner, np.int64(IN),
+                np.bool_(True), np.inf, np.int64(-1),
+            )  # fmt: skip
+
+
+@kernel
+def fill_second_order(
+    graph: Graph, series: Series, degrees: Series, node: Nodes, direction: int,
+    time: Floats, n_edges: Ints, out: Floats,
+) -> None:  # fmt: skip
+    for i in range(out.size):
+        for place in range(graph.offsets[direction, node[i]], graph.offsets[direction, node[i] + 1]):
+            edge, partner = graph.edges[direction, place], graph.neighbours[direction, place]
+            if edge >= n_edges[i]:
+                break
+            out[i] += _total(series, edge, time[i]) * _total(degrees, partner, time[i])
+
+
+class PairIndex:
+    """Every event, by edge and by node. Threads may share it."""
+
+    def __init__(self, events: Events, n_nodes: int) -> None:
+        self.events, self._n_nodes = events, n_nodes
+        size = events.time.size
+        slots = min(5 * min(size, n_nodes**2) // 2 + 8, 2**32 - 1)
+        codes, edge_in_slot = np.zeros(slots, np.int64), np.full(slots, -1, np.int32)
+        self.edge_of_event, first_row = np.empty(size, np.int32), np.empty(size, np.int32)
+        n_edges = _number_edges(
+            events.sender, events.receiver, codes, edge_in_slot, self.edge_of_event, first_row
+        )
+        first_row = first_row[:n_edges]
+        self.ends = np.stack([events.sender[first_row], events.receiver[first_row]])
+        offsets, edges = map(np.stack, zip(*(group_by(end, n_nodes) for end in self.ends), strict=True))
+        neighbours = np.stack([self.ends[IN][edges[OUT]], self.ends[OUT][edges[IN]]])
+        self.graph = Graph(codes, edge_in_slot, events.time[first_row], offsets, edges, neighbours)
+        self._series: dict[tuple[int | None, bool, float], Series] = {}
+        self._lock = threading.Lock()
+
+    def series(
+        self,
+        direction: int | None = None,
+        *,
+        weighted: bool = False,
+        window: float = np.inf,
+        half_life: float = np.inf,
+    ) -> Series:
+        """Group the events by edge, or by their sender (``OUT``) or receiver (``IN``)."""
+        events, key = self.events, (direction, weighted, half_life)
+        with self._lock:
+            if key not in self._series:
+                if direction is None:
+                    offsets, order = group_by(self.edge_of_event, self.ends.shape[1])
+                else:
+                    offsets, order = group_by((events.sender, events.receiver)[direction], self._n_nodes)
+                time, total = events.time[order], events.weight[order] if weighted else np.ones(order.size)
+                _accumulate(offsets, time, total, float(half_life))
+                self._series[key] = Series(offsets, time, total, np.inf, float(half_life))
+        return self._series[key]._replace(window=float(window))
+
+    def edge(self, sender: Nodes, receiver: Nodes) -> Nodes:
+        """Find the edge of each pair, or -1 if it never fires."""
+        out = np.empty(sender.size, np.int32)
+        _fill_edges(self.graph, sender, receiver, out)
+        return out
+
+    def first_time(self, sender: Nodes, receiver: Nodes) -> Floats:
+        """Find when each pair first fires, or +inf if it never does."""
+        edge = self.edge(sender, receiver)
+        time = np.full(edge.size, np.inf)
+        time[edge >= 0] = self.graph.first_time[edge[edge >= 0]]
+        return time
+
+    def totals(self, series: Series, key: Nodes, time: Floats) -> Floats:
+        """Total the events of ``key[i]`` before ``time[i]``; a negative key has none."""
+        out = np.empty(key.size)
+        _fill_totals(series, key, time, out)
+        return out
+
+    def n_edges(self, time: Floats) -> Ints:
+        """Count the edges that have fired before each time."""
+        return np.searchsorted(self.graph.first_time, time)
+
+    def n_neighbours(self, direction: int, node: Nodes, time: Floats) -> Ints:
+        """Count the edges of ``node[i]`` that have fired before ``time[i]``."""
+        first_time = self.graph.first_time[self.graph.edges[direction]]
+        return count_below(self.graph.offsets[direction], first_time, node, time)

@@ -1,0 +1,134 @@
+"""Terms read from the attributes of nodes and of pairs."""
+
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from remscale.data_specs.errors import InputError, suggest
+from remscale.data_specs.tables import ATTRIBUTE, canonical
+from remscale.features.arrays import Floats, Nodes, Values, offsets_of, pair_code
+from remscale.features.history import History
+from remscale.features.terms.base import Changes, Term, term
+
+
+def _encode(column: pa.ChunkedArray, time: Floats) -> tuple[Floats, tuple[str, ...] | None]:
+    """Turn text into positions among its levels, which are in order of first appearance in time."""
+    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+        values = column.cast(pa.float64()).to_numpy()
+        return np.where(np.isinf(values), np.nan, values), None
+    levels = column.take(np.argsort(time, kind="stable")).drop_null().unique()
+    return pc.index_in(column, levels).cast(pa.float64()).to_numpy(), tuple(levels.to_pylist())
+
+
+class NodeAttribute:
+    """A node attribute through time. A change holds from its own time on."""
+
+    def __init__(self, history: History, name: str) -> None:
+        network, n_nodes = history.network, history.n_nodes
+        changes, name = network.side_table("changes"), canonical(name)
+        self.node, self.time = np.empty(0, np.int32), np.empty(0)
+        if changes is None or name not in changes.column_names[2:]:
+            if name not in (known := [*network.attributes, "time"]):
+                raise InputError(f"the nodes have no attribute {name!r}. {suggest(name, known)}")
+            column = network.nodes(name if name == "time" else ATTRIBUTE + name)
+        else:
+            changes = changes.filter(changes[name].is_valid()).sort_by(
+                [("node", "ascending"), ("time", "ascending")]
+            )
+            self.node, self.time = np.array(changes["node"], np.int32), np.array(changes["time"], float)
+            later = changes[name]
+            column = (
+                network.nodes(ATTRIBUTE + name)
+                if name in network.attributes
+                else pa.chunked_array([pa.nulls(n_nodes, later.type)])
+            )
+            if pa.types.is_floating(column.type) != pa.types.is_floating(later.type):
+                raise InputError(f"{name!r} is a number in one of nodes and changes, and text in the other.")
+            column = pa.chunked_array([*column.chunks, *later.cast(column.type).chunks])
+        self._values, self.levels = _encode(column, np.r_[history.entry, self.time])
+        self._offsets = offsets_of(np.bincount(self.node, minlength=n_nodes if self.node.size else 0))
+        self._n_nodes = n_nodes
+        self.has_gaps = bool(np.isnan(self._values).any())
+
+    @classmethod
+    def of(cls, history: History, name: str) -> "NodeAttribute":
+        return history.keep(("attribute", name), lambda: cls(history, name))
+
+    def at(self, node: Nodes, time: Floats) -> Floats:
+        if not self.node.size:
+            return self._values[node]
+        from remscale.features.pair_index import count_below
+
+        made = count_below(self._offsets, self.time, node, np.nextafter(time, np.inf))
+        return self._values[np.where(made > 0, self._n_nodes + self._offsets[node] + made - 1, node)]
+
+
+class _OnAttribute(Term):
+    def __init__(self, history: History, name: str) -> None:
+        super().__init__(history)
+        self._attribute = NodeAttribute.of(history, name)
+        self.may_be_missing = self._attribute.has_gaps
+
+
+@term("sender.", "sender")
+@term("receiver.", "receiver")
+class OwnAttribute(_OnAttribute):
+    def __init__(self, history: History, side: Literal["sender", "receiver"], name: str) -> None:
+        super().__init__(history, name)
+        self.scope, self.levels = side, self._attribute.levels
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        return self._attribute.at(sender if self.scope == "sender" else receiver, time)
+
+    def changes(self, times: Floats) -> Changes:
+        step = np.searchsorted(times, self._attribute.time)
+        return Changes(step[step < times.size], self._attribute.node[step < times.size].astype(np.int64))
+
+
+@term("same")
+class Same(_OnAttribute):
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        return 1 - np.sign(np.abs(self._attribute.at(sender, time) - self._attribute.at(receiver, time)))
+
+
+@term("absdiff")
+class AbsoluteDifference(_OnAttribute):
+    def __init__(self, history: History, name: str) -> None:
+        super().__init__(history, name)
+        if self._attribute.levels is not None:
+            raise InputError(f"{name!r} is text, which has no differences. Use same({name}).")
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        return np.abs(self._attribute.at(sender, time) - self._attribute.at(receiver, time))
+
+
+@term("pair.")
+class PairAttribute(Term):
+    scope = "sparse"
+
+    def __init__(self, history: History, name: str) -> None:
+        super().__init__(history)
+        pairs = history.keep("pairs", lambda: history.network.side_table("pairs"))
+        name = canonical(name)
+        if pairs is None:
+            raise InputError("the study has no table of pairs. Set `pairs` under [data].")
+        if name not in pairs.column_names[2:]:
+            raise InputError(f"the pairs have no attribute {name!r}. {suggest(name, pairs.column_names[2:])}")
+        codes = pair_code(pairs["sender"].to_numpy(), pairs["receiver"].to_numpy())
+        # A pair appears when the later of its nodes does, and node numbers are in order of entry.
+        appears = np.maximum(pairs["sender"].to_numpy(), pairs["receiver"].to_numpy())
+        values, levels = _encode(pairs[name], appears)
+        if levels is not None:
+            values, self.levels = values + 1, ("(not listed)", *levels)
+        self._codes, self._values = np.append(codes, np.iinfo(np.int64).max), np.append(values, 0.0)
+        self.may_be_missing = bool(np.isnan(values).any())
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        code = pair_code(sender, receiver)
+        place = np.searchsorted(self._codes, code)
+        return np.where(self._codes[place] == code, self._values[place], 0.0)
+
+    def changes(self, times: Floats) -> Changes:
+        return Changes(np.zeros(self._codes.size - 1, np.int64), self._codes[:-1])

@@ -1,0 +1,135 @@
+"""What a term is, and the register of all terms."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats, Ints, Nodes, Values
+from remscale.features.history import History
+
+Scope = Literal["sender", "receiver", "sparse", "dense"]
+MAX_CHANGES = 60_000_000
+
+
+class TooManyChanges(Exception):
+    """Listing the changes would take more than ``MAX_CHANGES`` rows, so the risk set must be swept."""
+
+
+class Changes(NamedTuple):
+    """``member[i]``, a node or a ``pair_code``, may differ at ``times[step[i]]`` from the step before."""
+
+    step: Ints
+    member: Ints
+
+    @classmethod
+    def join(cls, *parts: "Changes") -> "Changes":
+        """Concatenate; with no parts, nothing changes."""
+        empty = np.empty(0, np.int64)
+        return cls(*map(np.concatenate, zip((empty, empty), *parts, strict=True)))
+
+
+class Term:
+    """One statistic. Sampling, Cox, Aalen, ranking and simulation all call the same ``values``.
+
+    Each thread has its own instance, so a term may keep running state.
+    """
+
+    scope: Scope = "dense"  # what the value depends on; "sparse": the pair, and most pairs have `background`
+    background = 0.0
+    drifts = False  # changes between events too, as an age or a decaying count does
+    costly = False  # so much work for each node that it pays to ask only about those that changed
+    may_be_missing = True
+    unit = ""
+    role: Literal["year", "age"] | None = None
+    levels: tuple[str, ...] | None = None  # categorical: the values are positions in this
+    elements: tuple[str, ...] = ()  # the names of its columns, if it has several
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        """Give the value for each candidate from the events strictly before its time. Times ascend.
+
+        The shape is (candidates,), or (candidates, elements). NaN means missing.
+        """
+        raise NotImplementedError
+
+    def changes(self, times: Floats) -> Changes | None:
+        """List at least the members whose value changes between the ascending ``times``; None if unknown.
+
+        A sparse term also lists, at step 0, the pairs that have left the background by then.
+        """
+        return None
+
+    def digests(self) -> Sequence[str]:
+        """Give, for each partition, a hash of any input that the partition's own digest does not cover."""
+        return ()
+
+
+@dataclass(frozen=True, slots=True)
+class Counting:
+    """How past events count: all alike, within a window or with decay; once each, or by their weights."""
+
+    window: float = np.inf
+    half_life: float = np.inf
+    weighted: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("window", "half_life"):
+            value = getattr(self, name)
+            if isinstance(value, bool | str) or not value > 0:
+                raise InputError(f"{name} must be a positive number, in days for dated data.")
+        if self.window < np.inf and self.half_life < np.inf:
+            raise InputError("give window or half_life, not both.")
+        if not isinstance(self.weighted, bool):
+            raise InputError("weighted must be true or false.")
+
+    def steps(self, event_time: Floats, times: Floats) -> tuple[Ints, Ints]:
+        """Find the steps at which events start or cease to count, and which event each belongs to."""
+        step, row = np.searchsorted(times, event_time, "right"), np.arange(event_time.size)
+        if self.window < np.inf:
+            step = np.concatenate([step, np.searchsorted(times - self.window, event_time, "right")])
+            row = np.concatenate([row, row])
+        return step[step < times.size], row[step < times.size]
+
+
+class CountingTerm(Term):
+    """A term that takes the options of ``Counting``."""
+
+    may_be_missing = False
+    unit = "events"
+
+    def __init__(self, history: History, counting: Counting) -> None:
+        super().__init__(history)
+        if counting.weighted and "weight" not in history.network.event_columns:
+            raise InputError("weighted=true needs a `weight` column in the events.")
+        self.counting = counting
+        self.drifts = counting.half_life < np.inf
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One registered term: ``make(history, *fixed, *arguments, **options)`` builds it."""
+
+    make: type[Term]
+    fixed: tuple[object, ...]
+    needs_vectors: bool
+
+
+TERMS: dict[str, Entry] = {}
+Kind = TypeVar("Kind", bound=type[Term])
+
+
+def term(name: str, *fixed: object, needs_vectors: bool = False) -> Callable[[Kind], Kind]:
+    """Register a subclass of ``Term`` under ``name``. Its constructor gets ``fixed`` after the history."""
+
+    def register(make: Kind) -> Kind:
+        if name in TERMS and TERMS[name].make.__module__.startswith("remscale.features.terms."):
+            raise InputError(f"{name!r} is a built-in term. Give yours another name.")
+        TERMS[name] = Entry(make, fixed, needs_vectors)
+        return make
+
+    return register

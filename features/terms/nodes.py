@@ -1,0 +1,156 @@
+"""Terms of one node: its age, its degrees and the time since its last event."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats, Nodes, Values, offsets_of
+from remscale.features.history import History
+from remscale.features.terms.base import (
+    MAX_CHANGES,
+    Changes,
+    Counting,
+    CountingTerm,
+    Term,
+    TooManyChanges,
+    term,
+)
+
+Side = Literal["sender", "receiver"]
+
+
+class _FromEntry(Term):
+    scope = "receiver"
+
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        if history.entry[-1] == -np.inf:
+            raise InputError("no node has an entry time. Give the nodes a `time`, or set infer_entry = true.")
+        self.may_be_missing = bool(history.entry[0] == -np.inf)
+
+    def changes(self, times: Floats) -> Changes:
+        return Changes.join()
+
+
+@term("receiver_year")
+class ReceiverYear(_FromEntry):
+    role = "year"
+    unit = "year"
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        return self.history.keep("year", self._years)[receiver]
+
+    def _years(self) -> Values:
+        entry = self.history.entry
+        if not self.history.network.dated:
+            return _finite(np.floor(entry))
+        undated = np.searchsorted(entry, -np.inf, "right")
+        first, last = np.floor(entry[[undated, -1]]).astype("datetime64[D]").astype("datetime64[Y]")
+        years = np.arange(first, last + np.timedelta64(2, "Y"))
+        sizes = np.diff(np.searchsorted(entry, years.astype("datetime64[D]").astype(float)), prepend=0)
+        return np.repeat(np.array([np.nan, *(years[:-1].astype(int) + 1970)], np.float32), sizes)
+
+
+@term("receiver_age")
+class ReceiverAge(_FromEntry):
+    role = "age"
+    drifts = True
+
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        self.unit = history.time_unit
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        age = time - self.history.entry[receiver]
+        return _finite(age) if self.may_be_missing else age
+
+
+@term("receiver_references")
+class ReceiverReferences(Term):
+    scope = "receiver"
+    may_be_missing = False
+    unit = "references"
+
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        if history.network.kind != "citation":
+            raise InputError('this needs network = "citation". Use receiver_outdegree.')
+        self._counts = history.keep("references", history.network.references)
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        return self._counts[receiver]
+
+    def changes(self, times: Floats) -> Changes:
+        return Changes.join()
+
+    def digests(self) -> Sequence[str]:
+        # A reference dated after its sender's entry is stored in a later partition than the sender.
+        bounds = offsets_of(np.array([partition.n_nodes for partition in self.history.network.partitions]))
+        running, digests = hashlib.sha256(), []
+        for counts in np.split(self._counts, bounds[1:-1]):
+            running.update(counts.data)
+            digests.append(running.hexdigest())
+        return digests
+
+
+@term("sender_outdegree", "sender", "sender")
+@term("sender_indegree", "sender", "receiver")
+@term("receiver_outdegree", "receiver", "sender")
+@term("receiver_indegree", "receiver", "receiver")
+class Degree(CountingTerm):
+    """The events in which the candidate's ``scope`` took part as their ``side``."""
+
+    def __init__(self, history: History, scope: Side, side: Side, counting: Counting) -> None:
+        from remscale.features.tally import Tally
+
+        super().__init__(history, counting)
+        self.scope, self._side = scope, side
+        self._all = Tally(history, side, weighted=counting.weighted, half_life=counting.half_life)
+        # Both tallies add the same numbers in the same order, so an empty window is exactly zero.
+        self._expired = Tally(history, side, weighted=counting.weighted, lag=counting.window)
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        node = sender if self.scope == "sender" else receiver
+        total = self._all.at(node, time)
+        return total - self._expired.at(node, time) if self.counting.window < np.inf else total
+
+    def changes(self, times: Floats) -> Changes:
+        reach = 2 * self.counting.window if self.counting.window < np.inf else 0.0
+        chunks = list(self.history.between(times[0] - reach, times[-1]))
+        if sum(chunk.stop - chunk.first for chunk in chunks) > MAX_CHANGES:
+            raise TooManyChanges
+        parts = []
+        for events in map(self.history.read, chunks):
+            step, row = self.counting.steps(events.time, times)
+            parts.append(Changes(step[step > 0], getattr(events, self._side)[row[step > 0]]))
+        return Changes.join(*parts)
+
+
+@term("time_since_sent", "sender")
+@term("time_since_received", "receiver")
+class TimeSinceNode(Term):
+    drifts = True
+
+    def __init__(self, history: History, side: Side) -> None:
+        from remscale.features.tally import Tally
+
+        super().__init__(history)
+        self.scope, self.unit = side, history.time_unit
+        self.may_be_missing = side == "sender" or bool(history.entry[0] == -np.inf)
+        self._latest = Tally(history, side, latest=True)
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        if self.scope == "sender":
+            return _finite(time - self._latest.at(sender, time))
+        since = time - np.maximum(self._latest.at(receiver, time), self.history.entry[receiver])
+        return _finite(since) if self.may_be_missing else since
+
+    def changes(self, times: Floats) -> Changes:
+        return Changes.join()
+
+
+def _finite(values: Floats) -> Floats:
+    return np.where(np.isinf(values), np.nan, values)

@@ -1,0 +1,200 @@
+"""Terms that follow the ties between nodes: pairs, triads, four-cycles and second-order degrees."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats, Ints, Nodes, Values, distinct, pair_code, ranges, split_code
+from remscale.features.history import History
+from remscale.features.terms.base import MAX_CHANGES, Changes, Counting, CountingTerm, TooManyChanges, term
+
+if TYPE_CHECKING:
+    from remscale.features.pair_index import Series
+
+OUT, IN = 0, 1  # as in pair_index, which is not imported until a term is used because it loads Numba
+
+
+class _OnEdges(CountingTerm):
+    scope = "sparse"
+
+    def _series(self, direction: int | None = None) -> "Series":
+        counting = self.counting
+        return self.history.index.series(
+            direction, weighted=counting.weighted, window=counting.window, half_life=counting.half_life
+        )
+
+    def _changed_edges(self, times: Floats) -> tuple[Ints, Nodes]:
+        """List the steps at which an edge's count changes, and its ends as (2, changes)."""
+        index = self.history.index
+        step, row = self.counting.steps(index.events.time, times)
+        step32, edge = split_code(distinct(pair_code(step, index.edge_of_event[row])))
+        if self.scope != "sparse":
+            step32, edge = step32[step32 > 0], edge[step32 > 0]
+        return step32.astype(np.int64), index.ends.take(edge, axis=1)
+
+    def _walk(self, direction: int, node: Nodes, time: Floats) -> tuple[Ints, Nodes]:
+        """List the neighbours that each ``node[i]`` has by ``time[i]``, each after its ``i``."""
+        index = self.history.index
+        sizes = index.n_neighbours(direction, node, time)
+        if sizes.sum() > MAX_CHANGES // 2:
+            raise TooManyChanges
+        row, place = ranges(index.graph.offsets[direction][node], sizes)
+        return row, index.graph.neighbours[direction][place]
+
+
+class _OnPaths(_OnEdges):
+    unit = "paths"
+
+    def __init__(self, history: History, counting: Counting) -> None:
+        super().__init__(history, counting)
+        if counting.weighted and (history.index.events.weight < 0).any():
+            raise InputError("paths cannot be counted with negative event weights. Leave out weighted=true.")
+
+
+@term("inertia", False)
+@term("reciprocity", True)
+class PairCount(_OnEdges):
+    def __init__(self, history: History, reverse: bool, counting: Counting) -> None:
+        super().__init__(history, counting)
+        self._order = slice(None, None, -1 if reverse else 1)
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        index = self.history.index
+        return index.totals(self._series(), index.edge(*(sender, receiver)[self._order]), time)
+
+    def changes(self, times: Floats) -> Changes:
+        step, ends = self._changed_edges(times)
+        return Changes(step, pair_code(*ends[self._order]))
+
+
+@term("time_since_pair", False)
+@term("time_since_reverse", True)
+class TimeSincePair(PairCount):
+    background = np.nan
+    may_be_missing = True
+
+    def __init__(self, history: History, reverse: bool) -> None:
+        super().__init__(history, reverse, Counting())
+        self.drifts, self.unit = True, history.time_unit
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        index, series = self.history.index, self._series()
+        edge = index.edge(*(sender, receiver)[self._order])
+        count = index.totals(series, edge, time).astype(np.int64)
+        since, seen = np.full(time.size, np.nan), count > 0
+        since[seen] = time[seen] - series.time[series.offsets[edge[seen]] + count[seen] - 1]
+        return since
+
+
+@term("transitivity", OUT, IN)
+@term("cycle", IN, OUT)
+@term("shared_receivers", OUT, OUT)
+@term("shared_senders", IN, IN)
+class Triad(_OnPaths):
+    """The sum over third nodes of the lesser of the sender's and the receiver's counts with that node."""
+
+    def __init__(self, history: History, from_sender: int, from_receiver: int, counting: Counting) -> None:
+        super().__init__(history, counting)
+        self._legs = from_sender, from_receiver
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        from remscale.features.pair_index import fill_triads
+
+        index, out = self.history.index, np.empty(time.size)
+        fill_triads(
+            index.graph, self._series(), sender, self._legs[0], receiver, self._legs[1],
+            time, index.n_edges(time), out,
+        )  # fmt: skip
+        return out
+
+    def changes(self, times: Floats) -> Changes:
+        step, ends = self._changed_edges(times)
+        from_sender, from_receiver = self._legs
+        row, receiver = self._walk(1 - from_receiver, ends[1 - from_sender], times[step])
+        as_first_leg = Changes(step[row], pair_code(ends[from_sender][row], receiver))
+        row, sender = self._walk(1 - from_sender, ends[1 - from_receiver], times[step])
+        return Changes.join(as_first_leg, Changes(step[row], pair_code(sender, ends[from_receiver][row])))
+
+
+@term("four_cycle")
+class FourCycle(_OnPaths):
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        from remscale.features.pair_index import fill_four_cycles
+
+        index, out = self.history.index, np.zeros(time.size)
+        fill_four_cycles(index.graph, self._series(), sender, receiver, time, index.n_edges(time), out)
+        return out
+
+    def changes(self, times: Floats) -> Changes:
+        # On the path s -> b <- a -> r, the changed edge may be any of the three legs.
+        step, (tail, head) = self._changed_edges(times)
+        time = times[step]
+        by_head, into_head = self._walk(IN, head, time)
+        by_tail, out_of_tail = self._walk(OUT, tail, time)
+        row, receiver = self._walk(OUT, into_head, time[by_head])
+        first = Changes(step[by_head][row], pair_code(tail[by_head][row], receiver))
+        row, receiver = self._walk(OUT, tail[by_head], time[by_head])
+        middle = Changes(step[by_head][row], pair_code(into_head[row], receiver))
+        row, sender = self._walk(IN, out_of_tail, time[by_tail])
+        return Changes.join(first, middle, Changes(step[by_tail][row], pair_code(sender, head[by_tail][row])))
+
+
+@term("second_order_indegree", IN)
+@term("second_order_outdegree", OUT)
+class SecondOrderDegree(_OnPaths):
+    scope = "receiver"
+    costly = True
+
+    def __init__(self, history: History, direction: int, counting: Counting) -> None:
+        super().__init__(history, counting)
+        self._direction = direction
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        from remscale.features.pair_index import fill_second_order
+
+        index, out = self.history.index, np.zeros(time.size)
+        fill_second_order(
+            index.graph, self._series(), self._series(self._direction), receiver, self._direction,
+            time, index.n_edges(time), out,
+        )  # fmt: skip
+        return out
+
+    def changes(self, times: Floats) -> Changes:
+        step, ends = self._changed_edges(times)
+        row, further = self._walk(1 - self._direction, ends[self._direction], times[step])
+        return Changes(np.r_[step, step[row]], np.r_[ends[self._direction], further].astype(np.int64))
+
+
+@term("seller", IN, IN)
+@term("broker", OUT, IN)
+@term("buyer", OUT, OUT)
+class Triangles(_OnPaths):
+    """The triangles x -> y -> z, x -> z in which the receiver is z (seller), y (broker) or x (buyer)."""
+
+    scope = "receiver"
+    costly = True
+    unit = "triangles"
+
+    def __init__(self, history: History, to_partner: int, to_third: int, counting: Counting) -> None:
+        super().__init__(history, counting)
+        self._legs = to_partner, to_third
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        from remscale.features.pair_index import fill_triangles
+
+        index, out = self.history.index, np.zeros(time.size)
+        fill_triangles(index.graph, self._series(), receiver, *self._legs, time, index.n_edges(time), out)
+        return out
+
+    def changes(self, times: Floats) -> Changes:
+        # The receiver is an end of the changed edge, or faces it: then the edge runs third -> partner.
+        step, ends = self._changed_edges(times)
+        to_partner, to_third = self._legs
+        row, facing = self._walk(1 - to_third, ends[0], times[step])
+        leg = (facing, ends[1][row]) if to_partner == OUT else (ends[1][row], facing)
+        closed = self.history.index.first_time(*leg) < times[step[row]]
+        return Changes(
+            np.r_[step, step, step[row[closed]]],
+            np.r_[ends[to_partner], ends[to_third], facing[closed]].astype(np.int64),
+        )

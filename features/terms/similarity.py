@@ -1,0 +1,66 @@
+"""Terms that compare the texts or the sets of two nodes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats, Nodes, Values, run_starts
+from remscale.features.history import History
+from remscale.features.terms.base import Term, term
+
+
+class _OnVectors(Term):
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        if history.vectors is None:
+            raise InputError("the nodes have no vectors. Give them a `text` column, or set `vectors`.")
+        self._vectors = history.vectors
+
+    def digests(self) -> Sequence[str]:
+        return self._vectors.digests
+
+
+@term("text_similarity", needs_vectors=True)
+class TextSimilarity(_OnVectors):
+    unit = "cosine"
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        return self._vectors.cosine(sender, receiver)
+
+
+@term("vector_product", needs_vectors=True)
+class VectorProduct(_OnVectors):
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        self.elements = tuple(self._vectors.names)
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        starts = run_starts(sender)
+        own = self._vectors.raw(sender[starts])
+        return self._vectors.raw(receiver) * (own if len(own) == 1 else own[np.cumsum(starts) - 1])
+
+
+class _OnSets(Term):
+    def __init__(self, history: History, name: str) -> None:
+        super().__init__(history)
+        changes = history.network.side_table("changes")
+        if changes is not None and name in changes.column_names[2:]:
+            raise InputError(f"sets cannot change in time. Take {name!r} out of the changes, or use same().")
+        self._sets = history.sets(name)
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        from remscale.features.overlaps import jaccard
+
+        return jaccard(self._sets, sender, self._sets, receiver)
+
+
+@term("class_jaccard", "classes")
+class ClassJaccard(_OnSets):
+    unit = "Jaccard index"
+
+
+@term("overlap")
+class Overlap(_OnSets):
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        return np.sign(super().values(sender, receiver, time))

@@ -1,0 +1,48 @@
+"""Functions of another term."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats, Nodes, Values
+from remscale.features.terms.base import Changes, Term
+
+
+def _log1p(values: Floats) -> Floats:
+    if (values <= -1).any():
+        raise InputError(f"log1p needs values above -1, and met {np.nanmin(values):g}. Leave it out.")
+    return np.log1p(values)
+
+
+def _any(values: Floats) -> Floats:
+    return np.heaviside(values, 0.0)
+
+
+WRAPPERS: dict[str, Callable[[Floats], Floats]] = {"log1p": _log1p, "any": _any}
+
+
+class Wrapped(Term):
+    """Each wrapper leaves zero and missing as they are, and so keeps a sparse term's background."""
+
+    def __init__(self, wrapper: str, inner: Term, statistic: str) -> None:
+        super().__init__(inner.history)
+        if inner.levels is not None:
+            raise InputError(f"{wrapper} needs numbers, and this attribute is text.")
+        self._function, self._inner, self._statistic = WRAPPERS[wrapper], inner, statistic
+        self.scope, self.background, self.elements = inner.scope, inner.background, inner.elements
+        self.drifts, self.costly, self.may_be_missing = inner.drifts, inner.costly, inner.may_be_missing
+        self.unit = f"log(1 + {inner.unit})" if wrapper == "log1p" and inner.unit else ""
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        values = np.asarray(self._inner.values(sender, receiver, time), float)
+        try:
+            return self._function(values)
+        except InputError as error:
+            raise InputError(f"Term {self._statistic!r}: {error}") from None
+
+    def changes(self, times: Floats) -> Changes | None:
+        return self._inner.changes(times)
+
+    def digests(self) -> Sequence[str]:
+        return self._inner.digests()
