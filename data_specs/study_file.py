@@ -1,5 +1,6 @@
 """Turn a TOML file, or the same keys given in Python, into checked settings."""
 
+import json
 import tomllib
 from dataclasses import fields, replace
 from pathlib import Path
@@ -47,6 +48,7 @@ def check_settings(tables: dict[str, Any], base: Path) -> Settings:
     return replace(
         settings,
         data=replace(settings.data, **paths),
+        sample=replace(settings.sample, plugins=tuple(map(anchor, settings.sample.plugins))),
         embedding=replace(
             settings.embedding,
             model=str(anchor(model)) if anchor(model).is_dir() else model,
@@ -82,3 +84,33 @@ def _explain(error: Any) -> str:
         error["msg"].replace("Input should", "it should").replace("a valid tuple", "a list in [brackets]")
     )
     return f"{place} cannot be {error['input']!r}: {wanted}."
+
+
+def sort_keys(keys: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Put each key under its table. ``seed`` serves two, and a table's own name takes a dict of its keys."""
+    tables: dict[str, dict[str, Any]] = {}
+    for key, value in keys.items():
+        if key in KEYS and isinstance(value, dict):
+            tables.setdefault(key, {}).update(value)
+            continue
+        homes = [table for table, known in KEYS.items() if key in known]
+        if not homes:
+            raise InputError(
+                f"There is no setting {key!r}. {suggest(key, (k for known in KEYS.values() for k in known))}"
+            )
+        for table in homes:
+            tables.setdefault(table, {})[key] = value
+    return tables
+
+
+def toml_value(value: Any) -> str:
+    """Spell the value of a key.
+
+    >>> print(toml_value({"type": ["a", "b"]}))
+    { "type" = ["a", "b"] }
+    """
+    if isinstance(value, dict):
+        return (
+            "{ " + ", ".join(f"{toml_value(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
+        )
+    return json.dumps(value, ensure_ascii=False, default=str)

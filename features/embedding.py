@@ -27,6 +27,7 @@ from remscale.features.vectors_store import (
     index_sql,
     write_chunk,
 )
+from remscale.pipeline.capacity import check_embedding
 from remscale.pipeline.database import Database, connect
 from remscale.pipeline.execution import run_tasks
 from remscale.pipeline.folder import FORMAT_VERSIONS, Folder, digest
@@ -79,6 +80,7 @@ def embed_texts(
         tasks = _write_tasks(database, network, folder.scratch)
         n_new = database.value("SELECT count(*) FROM wanted")
     if tasks:
+        check_embedding(n_new, network.n_nodes, folder, resources)
         with _embedding_threads(resources) as threads:
             run_tasks(
                 partial(_embed_chunk, settings.model, cache), tasks, threads, f"Embedding {n_new:,} texts"

@@ -21,7 +21,7 @@ from typing import Any, BinaryIO
 
 from remscale.data_specs.errors import InputError
 
-FORMAT_VERSIONS = {"store": 1, "vectors": 1, "shards": 1, "model": 1, "evaluation": 1}
+FORMAT_VERSIONS = {"store": 1, "vectors": 1, "shards": 1, "model": 1, "evaluation": 1, "report": 1}
 _OUR_FILE = re.compile(r"([a-z]+-[0-9a-f]{32}\.[a-z]+)(\.receipt)?(\.[0-9a-f]{32}\.tmp)?")
 
 

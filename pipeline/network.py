@@ -1,5 +1,6 @@
 """Reading a committed store: nodes and events, cut by time into partitions."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -122,6 +123,8 @@ class Network:
 
     def to_time(self, value: Time, *, end_of_day: bool = False) -> float:
         """Put a time from the study on the network's scale."""
+        if isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d+)?", value):
+            return float(value)
         if isinstance(value, str):
             try:
                 value = date.fromisoformat(value) if len(value) <= 10 else datetime.fromisoformat(value)

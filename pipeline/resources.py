@@ -1,7 +1,10 @@
 """How much of the machine, or of a cluster, a run may use."""
 
 import os
+import re
 from dataclasses import dataclass, field
+
+from remscale.data_specs.errors import InputError
 
 
 def _cores() -> int:
@@ -19,3 +22,18 @@ class Resources:
     memory_bytes: int = field(default_factory=_memory_bytes)  # the whole process, mapped files included
     workers: int = field(default_factory=_cores)  # local threads
     scheduler: str | None = None  # address of a dask.distributed scheduler whose workers share our folders
+
+    @classmethod
+    def of(cls, memory: str | None, workers: int | None, scheduler: str | None = None) -> "Resources":
+        """Take the settings as users spell them, with the default for each None."""
+        size = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([MGT])(i?)B?\s*", memory or "", re.IGNORECASE)
+        n_bytes = (
+            float(size[1]) * (1024 if size[3] else 1000) ** " KMGT".index(size[2].upper()) if size else 0
+        )
+        if memory is not None and n_bytes < 5e8:
+            raise InputError(
+                f'memory = {memory!r}: give a size of at least 500MB with its unit, such as "6GB".'
+            )
+        return cls(
+            memory_bytes=int(n_bytes) or _memory_bytes(), workers=workers or _cores(), scheduler=scheduler
+        )

@@ -1,0 +1,129 @@
+"""Fill a patent study's folders from Zenodo or, with a key, from the USPTO's portal."""
+
+import json
+import logging
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.patents import RELEASES
+from remscale.data_specs.study import Data
+from remscale.pipeline.folder import digest, write_atomically
+from remscale.pipeline.transfer import Fetcher, open_fetcher
+
+log = logging.getLogger(__name__)
+
+ZENODO = "https://zenodo.org/records/15058362/files"
+PORTAL = "https://api.uspto.gov/api/v1/datasets/products"
+LEDGER = "downloads.json"  # the release of each file that was fetched
+_ZENODO_MD5 = {"g_patent.tsv.zip": "f74fbde4b2adbf980b8e4ed5394f16d2"}
+_WEEK = re.compile(r"(ipg\d{6})(?:_r(\d+))?\.zip")
+
+
+@dataclass(frozen=True, slots=True)
+class _Remote:
+    name: str
+    url: str
+    release: str
+    md5: str | None = None
+
+
+def download_patents(data: Data, *, zenodo_url: str | None = None, portal_url: str | None = None) -> None:
+    """Fetch the files that are missing, or of which the portal has a later release."""
+    if data.format != "patentsview":
+        raise InputError(
+            f'Only format = "patentsview" can be downloaded, and this study has "{data.format}".'
+        )
+    folder, key = Path(data.source), os.environ.get("USPTO_API_KEY", "").strip()
+    if not re.fullmatch(r"[!-~]*", key):
+        raise InputError("USPTO_API_KEY holds a space or an unusual character. Copy it again.")
+    tables = [table for table in RELEASES["patentsview"] if table.scheme in (None, data.class_scheme)]
+    tables = [table for table in tables if data.vectors is None or not table.reader.endswith("abstracts")]
+    for path in filter(None, (folder, data.updates)):
+        Path(path).mkdir(parents=True, exist_ok=True)
+    portal = (portal_url or PORTAL).rstrip("/")
+    try:
+        with FileLock(folder / ".lock", blocking=False), open_fetcher(portal, key or None) as fetcher:
+            if key:
+                _from_portal(fetcher, portal, [f"{table.stems[0]}.tsv.zip" for table in tables], data)
+                return
+            # Zenodo's release is frozen, so it never replaces a table that is here.
+            absent = [t for t in tables if not any(any(folder.glob(f"{stem}.tsv*")) for stem in t.stems)]
+            if (
+                not (folder / LEDGER).exists()
+                and len(absent) < len(tables)
+                and not (folder / ".incoming").exists()
+            ):
+                log.info("download: %s holds a release of your own, which is left as it is", folder)
+                return
+            names = [f"{table.stems[0]}.tsv.zip" for table in absent]
+            base, sums = (zenodo_url.rstrip("/"), {}) if zenodo_url else (ZENODO, _ZENODO_MD5)
+            _fetch(
+                fetcher, [_Remote(n, f"{base}/{n}?download=1", "zenodo", sums.get(n)) for n in names], folder
+            )
+    except Timeout:
+        raise InputError(f"Another remscale process is downloading to {folder}. Wait for it.") from None
+
+
+def _from_portal(fetcher: Fetcher, portal: str, names: list[str], data: Data) -> None:
+    files, last_day = _listing(fetcher, portal, "PVGPATDIS")
+    if absent := [name for name in names if name not in files]:
+        raise InputError(f"The portal does not list {', '.join(absent)}. Unset USPTO_API_KEY to use Zenodo.")
+    _fetch(fetcher, [_remote(files[name]) for name in names], Path(data.source))
+    if data.updates is None:
+        return
+    latest: dict[str, tuple[int, str]] = {}
+    files, _ = _listing(fetcher, portal, "PTGRXML")
+    for name, file in files.items():
+        if (week := _WEEK.fullmatch(name)) and file.get("fileDataToDate", "") > last_day:
+            latest[week[1]] = max(latest.get(week[1], (-1, "")), (int(week[2] or 0), name))
+    for _, name in sorted(latest.values(), key=lambda entry: entry[1]):
+        _fetch(fetcher, [_remote(files[name])], Path(data.updates))
+
+
+def _listing(fetcher: Fetcher, portal: str, product: str) -> tuple[dict[str, Any], str]:
+    """Give a product's files by name, and the last day that it covers."""
+    reply = fetcher.json(f"{portal}/{product}", f"the listing of {product}")
+    try:
+        entry = reply["bulkDataProductBag"][0]
+        files = entry["productFileBag"]["fileDataBag"]
+        return {file["fileName"]: file for file in files if "fileDownloadURI" in file}, entry["productToDate"]
+    except (KeyError, IndexError, TypeError):
+        raise InputError(
+            f"The portal's listing of {product} has an unknown shape. Unset USPTO_API_KEY to use Zenodo."
+        ) from None
+
+
+def _remote(file: dict[str, Any]) -> _Remote:
+    release = f"{file.get('fileReleaseDate')}, {file.get('fileLastModifiedDateTime')}"
+    return _Remote(file["fileName"], file["fileDownloadURI"], release)
+
+
+def _fetch(fetcher: Fetcher, remotes: list[_Remote], folder: Path) -> None:
+    """Fetch all that are new, and only then move them in, so that a run meets the tables of one release."""
+    ledger = folder / LEDGER
+    have = json.loads(ledger.read_text()) if ledger.exists() else {}
+    new = [
+        remote
+        for remote in remotes
+        if have.get(remote.name) != remote.release or not (folder / remote.name).exists()
+    ]
+    # Each release has its own holding folder, so that a partial file is never continued with another's bytes.
+    waiting = {remote: folder / ".incoming" / digest(remote.release) / remote.name for remote in new}
+    for remote, path in waiting.items():
+        if not path.exists():
+            log.info("download: %s", remote.name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            fetcher.zip(remote.url, path, remote.md5)
+    for remote, path in waiting.items():
+        path.replace(folder / remote.name)
+        have[remote.name] = remote.release
+    if new:
+        write_atomically(ledger, lambda path: path.write_text(json.dumps(have, indent=1)))
+        shutil.rmtree(folder / ".incoming")

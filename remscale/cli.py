@@ -1,0 +1,371 @@
+"""The command line. Commands parse, call and print; each imports what it needs, so that help is quick."""
+
+import errno
+import json
+import logging
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from remscale import __version__
+from remscale.data_specs.errors import InputError
+
+if TYPE_CHECKING:
+    from remscale.study import Study
+
+app = typer.Typer(
+    help="Fit relational event models to event streams too large for memory.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's TOML file.")]
+OutFile = Annotated[Path, typer.Argument(metavar="OUT", help="A .csv or .parquet file to write.")]
+Memory = Annotated[str | None, typer.Option(help="Most memory to use, such as 6GB.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="Threads. Default: one for each core.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Embed and compute features on a Dask cluster.")
+]
+AcceptLosses = Annotated[
+    bool, typer.Option("--accept-losses", help="Go on though most rows are lost or set aside.")
+]
+WarmStart = Annotated[bool, typer.Option("--warm-start", help="Start the fit from the previous model.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _open(path: Path, **run: Any) -> "Study":
+    from remscale.study import Study
+
+    return Study.open(path, **run)
+
+
+def _show(study: "Study") -> None:
+    typer.echo(f"{study.summary()}\n\nFigure: {study.out / 'effects.png'}")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"remscale {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def init(
+    data: Annotated[Path, typer.Argument(help="A file of events, or a folder of tables or patent files.")],
+    out: Annotated[Path, typer.Option(help="The study file to write.")] = Path("study.toml"),
+) -> None:
+    """Look at the data and write a commented study."""
+    from remscale.drafting import draft_study
+
+    draft_study(data, out)
+    typer.echo(f"Wrote {out}. Read it, then: remscale run {out}")
+
+
+@app.command()
+def run(
+    study: StudyFile,
+    memory: Memory = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    accept_losses: AcceptLosses = False,
+    warm_start: WarmStart = False,
+    preview: Annotated[
+        bool, typer.Option("--preview", help="Without a GPU, first fit the terms that need no text.")
+    ] = False,
+) -> None:
+    """Run every stage that is out of date. This is also the refresh."""
+    opened = _open(study, memory=memory, workers=workers, scheduler=scheduler)
+    if preview and (early := opened.run_without_text()):
+        typer.echo("PRELIMINARY: these effects are not adjusted for text similarity. Embedding follows.\n")
+        _show(early)
+    opened.run(accept_losses=accept_losses, warm_start=warm_start)
+    _show(opened)
+
+
+def _add_stage(stage: str, description: str) -> None:
+    @app.command(stage, help=description)
+    def command(
+        study: StudyFile,
+        memory: Memory = None,
+        workers: Workers = None,
+        scheduler: Scheduler = None,
+        accept_losses: AcceptLosses = False,
+    ) -> None:
+        _open(study, memory=memory, workers=workers, scheduler=scheduler).run(
+            stage, accept_losses=accept_losses
+        )
+
+
+_add_stage("ingest", "Read the sources into the store.")
+_add_stage("embed", "Embed the texts, or import the vectors, if a term needs them.")
+_add_stage("features", "Sample controls, and write their statistics as shards.")
+
+
+@app.command()
+def fit(
+    study: Annotated[
+        Path, typer.Argument(metavar="STUDY|SHARDS", help="A study file, or a folder of shards.")
+    ],
+    kind: Annotated[str | None, typer.Option(help="Shards: dream (the default), spline or linear.")] = None,
+    terms: Annotated[
+        list[str] | None, typer.Option(help="Shards: terms, separated by commas. Default: all.")
+    ] = None,
+    architecture: Annotated[
+        str | None, typer.Option(help="Shards: a name, or widths such as 128,256,64.")
+    ] = None,
+    bands: Annotated[
+        str | None, typer.Option(help="Shards: sandwich (the default), bootstrap, gp or none.")
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="Shards: auto (the default), cpu or cuda.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Shards: the folder for the results. Default: fit.out")
+    ] = None,
+    memory: Memory = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    warm_start: WarmStart = False,
+) -> None:
+    """Fit the model of a study, or fit one to prepared shards."""
+    # A comma inside brackets belongs to a term's options.
+    listed = [term.strip() for entry in terms or () for term in re.split(r",(?![^()]*\))", entry)]
+    chosen = {
+        "kind": kind,
+        "terms": tuple(listed),
+        "architecture": architecture and _layers(architecture),
+        "bands": bands,
+        "device": device,
+    }
+    chosen = {key: value for key, value in chosen.items() if value}
+    if study.is_dir():
+        from remscale.training import fit_shards
+
+        out = out or Path("fit.out")
+        result = fit_shards(study, out=out, memory=memory, workers=workers, warm_start=warm_start, **chosen)
+        typer.echo(f"{result}\n\nResults: {out}")
+    elif chosen or out:
+        raise InputError(
+            f"--{next(iter(chosen), 'out')} is for a folder of shards. For a study, edit {study}."
+        )
+    else:
+        opened = _open(study, memory=memory, workers=workers, scheduler=scheduler)
+        opened.run("fit", warm_start=warm_start)
+        _show(opened)
+
+
+def _layers(text: str) -> str | tuple[int, ...]:
+    return tuple(map(int, text.split(","))) if re.fullmatch(r"\d+(,\d+)*", text) else text
+
+
+@app.command()
+def summary(study: StudyFile, as_json: AsJson = False) -> None:
+    """Print the counts, the likelihood and the coefficients."""
+    result = _open(study).summary()
+    typer.echo(json.dumps(result, indent=2) if as_json else result)
+
+
+@app.command()
+def effects(study: StudyFile, out: OutFile) -> None:
+    """Write the effect curves and their bands."""
+    _open(study).export_effects(out)
+
+
+@app.command()
+def export(study: StudyFile, out: OutFile) -> None:
+    """Write a row for each case and each control."""
+    _open(study).export(out)
+
+
+@app.command()
+def set_aside(
+    study: StudyFile,
+    out: OutFile,
+    nodes: Annotated[bool, typer.Option("--nodes", help="Write nodes, not events.")] = False,
+) -> None:
+    """Write the rows that were set aside, with their reasons."""
+    _open(study).export_set_aside(out, nodes=nodes)
+
+
+@app.command()
+def evaluate(
+    study: StudyFile, as_json: AsJson = False, memory: Memory = None, workers: Workers = None
+) -> None:
+    """Rank later events in their whole risk sets, beside baselines."""
+    from remscale.summary import as_text, evaluation_tables
+
+    opened = _open(study, memory=memory, workers=workers)
+    result = opened.evaluate()
+    text = "\n\n".join([*map(as_text, evaluation_tables(result)), f"Figure: {opened.out / 'recall.png'}"])
+    typer.echo(json.dumps(result, indent=2) if as_json else text)
+
+
+@app.command()
+def predict(
+    study: StudyFile,
+    sender: Annotated[str | None, typer.Option(help="A known sender's id.")] = None,
+    text: Annotated[str | None, typer.Option(help="A new sender's text.")] = None,
+    classes: Annotated[str, typer.Option(help="A new sender's classes, separated by semicolons.")] = "",
+    time: Annotated[str | None, typer.Option(help="Default: just after the last event.")] = None,
+    k: Annotated[int, typer.Option("--top", "-k", min=1, help="How many receivers.")] = 10,
+    out: Annotated[Path | None, typer.Option(help="Write a .csv or .parquet file.")] = None,
+) -> None:
+    """List the likeliest receivers for a sender, or for a new patent."""
+    from remscale.export import write_columns
+
+    names = [name for name in classes.split(";") if name.strip()]
+    ranked = _open(study).fit().predict(sender, k=k, time=time, text=text, classes=names)
+    if out:
+        write_columns({name: ranked[name].to_numpy() for name in ranked}, out)
+    else:
+        typer.echo(ranked.to_string(index=False))
+
+
+@app.command()
+def select(
+    study: StudyFile,
+    architecture: Annotated[
+        list[str] | None, typer.Option(help="A name or widths; repeat it. Default: the paper's four.")
+    ] = None,
+    folds: Annotated[int, typer.Option(min=2)] = 5,
+) -> None:
+    """Compare architectures by cross-validation."""
+    from remscale.export import write_columns
+    from remscale.figures import save_figure
+    from remscale.summary import as_text, spell
+
+    opened = _open(study)
+    selection = opened.select([_layers(text) for text in architecture or ()], folds)
+    columns = {
+        name: list(getattr(values, "tolist", lambda values=values: values)())
+        for name, values in selection.table().items()
+    }
+    write_columns(columns, opened.out / "selection.csv")
+    save_figure(selection.figure(), opened.out / "selection.png")
+    rows = [list(map(spell, row)) for row in zip(*columns.values(), strict=True)]
+    typer.echo(
+        f"{as_text(('Cross-validation', list(columns), rows))}\n\nFigure: {opened.out / 'selection.png'}"
+    )
+
+
+@app.command()
+def report(
+    study: StudyFile, memory: Memory = None, workers: Workers = None, scheduler: Scheduler = None
+) -> None:
+    """Write one HTML page of results and checks, and its figures."""
+    typer.echo(f"Report: {_open(study, memory=memory, workers=workers, scheduler=scheduler).report()}")
+
+
+@app.command()
+def status(study: StudyFile, as_json: AsJson = False) -> None:
+    """Show what is out of date, and why."""
+    from remscale.study import describe_reasons
+
+    stages = _open(study).status()
+    lines = (
+        f"{stage:<9} {'out of date: ' + describe_reasons(why) if why else 'up to date'}"
+        for stage, why in stages.items()
+    )
+    typer.echo(json.dumps(stages, indent=2) if as_json else "\n".join(lines))
+
+
+@app.command()
+def verify(study: StudyFile) -> None:
+    """Check every stored part against its checksum."""
+    if damaged := _open(study).verify():
+        raise InputError(
+            "\n".join(
+                ["These parts were missing or damaged. `remscale run` rebuilds them.", *map(str, damaged)]
+            )
+        )
+    typer.echo("Every part is whole.")
+
+
+@app.command()
+def download(
+    study: Annotated[
+        Path,
+        typer.Argument(metavar="STUDY", help="If there is no such file, the patent study is written there."),
+    ],
+    zenodo_url: Annotated[
+        str | None, typer.Option(envvar="REMSCALE_ZENODO_URL", help="A mirror of the record's files.")
+    ] = None,
+    portal_url: Annotated[
+        str | None, typer.Option(envvar="REMSCALE_PORTAL_URL", help="A mirror of the products API.")
+    ] = None,
+    if_managed: Annotated[
+        bool, typer.Option("--if-managed", help="Do nothing unless this command fetched the data.")
+    ] = False,
+) -> None:
+    """Fetch the PatentsView tables; with USPTO_API_KEY, the newest and the weeks since."""
+    from remscale.drafting import write_patent_study
+    from remscale.pipeline.download import LEDGER, download_patents
+
+    if not study.exists() and not if_managed:
+        write_patent_study(study)
+    data = _open(study).settings.data
+    if not if_managed or (data.source / LEDGER).exists():
+        download_patents(data, zenodo_url=zenodo_url, portal_url=portal_url)
+
+
+@app.command()
+def synth(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    citations: Annotated[int, typer.Option(help="Rows in the citation table.")] = 30_000,
+    seed: int = 0,
+    patents: Annotated[int | None, typer.Option(help="Default: 0.08 for each citation.")] = None,
+    vectors: Annotated[
+        bool, typer.Option("--vectors", help="Write vectors, so that nothing needs embedding.")
+    ] = False,
+    zipped: Annotated[bool, typer.Option("--zip", help="Zip each table.")] = False,
+) -> None:
+    """Write a synthetic PatentsView release with planted effects."""
+    from remscale.features.synth import synth
+
+    study = synth(folder, citations, seed, patents=patents, vectors=vectors, zipped=zipped)
+    typer.echo(f"Wrote synthetic data, with no real patent in it. Study: {study}")
+
+
+@app.command()
+def demo(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path("demo")) -> None:
+    """Run the main job on a small synthetic release."""
+    synth(folder)
+    run(folder / "study.toml")
+    typer.echo(f"The data is synthetic: these are planted effects, listed in {folder / 'truth.csv'}.")
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since a progress bar redirects it.
+        print(
+            ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr
+        )
+
+
+def main() -> None:
+    """Run a command, and turn what the user can mend into a message."""
+    logger = logging.getLogger("remscale")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(_Console())
+    try:
+        app(prog_name="remscale")
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
+        advice = "The disk is full: free some space" if full else "Mend that"
+        sys.exit(f"Error: {error}. {advice} and run again. What was committed is safe.")
+    except MemoryError:
+        sys.exit(
+            "Error: out of memory. Lower --memory or --workers and run again. What was committed is safe."
+        )

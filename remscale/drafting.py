@@ -1,0 +1,162 @@
+"""Look at data, and draft a commented study for it."""
+
+import os
+from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from remscale.data_specs.default_terms import default_terms
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.patents import RELEASES
+from remscale.data_specs.study import Data
+from remscale.data_specs.study_file import toml_value
+from remscale.data_specs.tables import canonical
+from remscale.pipeline.sources import TABLE_SUFFIXES, expand, inner_suffix
+from remscale.study import Study
+
+_SYNONYMS = {
+    "sender": "sender from source src citing citing_id patent_id actor ego sender_id sender.id from_id user user_id",
+    "receiver": "receiver to target dst dest cited cited_id citation_id citation_patent_id recipient recipients "
+    "alter receiver_id receiver.id to_id",
+    "time": "time date timestamp datetime date_time sent sent_at when day year t",
+}
+_SIDE_TABLES = {
+    "nodes": ("nodes", "actors"),
+    "vectors": ("vectors", "embeddings"),
+    "pairs": ("pairs",),
+    "changes": ("changes",),
+}
+_TRIAL_BYTES = 5 * 10**7  # larger data is not ingested just to draft its study
+_COMMENTS = {
+    "network": "citation | repeated | first-contact",
+    "columns": "your names for these columns",
+    "recipient_separator": "a cell may list several receivers",
+    "kind": "dream | spline | linear use sampled controls; cox | aalen use the whole risk set",
+}
+
+
+def write_patent_study(path: Path, source: str | None = None) -> None:
+    """Write the study that ships with remscale, for files that are in ``source`` or yet to be downloaded."""
+    text = files("remscale.data_specs").joinpath("patents.toml").read_text()
+    if source is not None:
+        text = text.replace('source = "patentsview"', f"source = {toml_value(source)}").replace(
+            "\nupdates", "\n# updates"
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8")
+
+
+def draft_study(source: Path, out: Path) -> None:
+    """Write a study for the data at ``source``. An existing file is never replaced."""
+    if out.exists():
+        raise InputError(f"{out} exists. Choose another name with --out.")
+    paths = expand(source.absolute(), "source", TABLE_SUFFIXES | {".xml"})
+    stems = {path.name.lower().split(".")[0]: path for path in paths}
+    known = (
+        name
+        for name, tables in RELEASES.items()
+        if all(stems.keys() & set(t.stems) for t in tables if t.required)
+    )
+    weekly = all(inner_suffix(path) == ".xml" or path.name.lower().startswith("ipg") for path in paths)
+    patents = next(known, "uspto-xml" if weekly else None)
+
+    def relative(value: Any) -> Any:
+        return os.path.relpath(value, out.parent) if isinstance(value, Path) else value
+
+    if patents == "patentsview" and "g_patent_abstract" in stems:
+        write_patent_study(out, relative(source))
+        return
+    data: dict[str, Any] = {"format": patents or "table", "source": source}
+    model: dict[str, Any] = {"kind": "dream"}
+    if not patents:
+        if len(paths) > 1:
+            data |= {
+                key: stems[stem] for key, names in _SIDE_TABLES.items() for stem in names if stem in stems
+            }
+            paths = (
+                [stems["events"]]
+                if "events" in stems
+                else [path for path in paths if path not in data.values()]
+            )
+            data["source"] = paths[0] if len(paths) == 1 else source
+        data |= _inspect(paths[0] if paths else source, has_nodes="nodes" in data)
+        if data["format"] == "table" and sum(path.stat().st_size for path in paths) < _TRIAL_BYTES:
+            model = _try_model(data)
+
+    def lines(table: dict[str, Any]) -> str:
+        return "".join(
+            f"{key} = {toml_value(relative(value))}{'  # ' + _COMMENTS[key] if key in _COMMENTS else ''}\n"
+            for key, value in table.items()
+        )
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(
+        f"# Paths are relative to this file. Results go to {toml_value(out.with_suffix('.out').name)}.\n\n[data]\n{lines(data)}\n"
+        "[sample]\n# start = 2001-01-01  # events in [start, end] are modelled; earlier ones only build history\n"
+        "# end = 2010-12-31\n# controls = 1  # for each event, where they are sampled\n# seed = 0\n\n"
+        f"[model]\n{lines(model)}"
+        + "# terms = [...]  # without this key, the usual ones are fitted\n"
+        * ("terms" not in model),
+        "utf-8",
+    )
+
+
+def _inspect(path: Path, *, has_nodes: bool) -> dict[str, Any]:
+    """Guess the columns and the kind of network from a file of events."""
+    from remscale.pipeline.database import connect
+    from remscale.pipeline.readers.loading import open_cells
+    from remscale.pipeline.resources import Resources
+    from remscale.pipeline.staging import reading
+
+    wanted = [_SYNONYMS["sender"].split(), _SYNONYMS["receiver"].split()]
+    with TemporaryDirectory() as scratch, connect(Path(scratch), Resources()) as database, reading(path):
+        try:
+            with open_cells(database, path, Data(source=path), [["*_2"]]):
+                return {"format": "case-control"}
+        except InputError:
+            pass
+        with open_cells(database, path, Data(source=path), wanted, edge_list=True) as cells:
+            found = {
+                role: column for role, names in _SYNONYMS.items() if (column := cells.find(*names.split()))
+            }
+            renamed = {
+                role: cells.names[column]
+                for role, column in found.items()
+                if canonical(cells.names[column]) != role
+            }
+            keys: dict[str, Any] = {"columns": renamed} if renamed else {}
+            if database.value(
+                f"SELECT 1 FROM cells WHERE contains({cells.text(found['receiver'])}, ';') LIMIT 1"
+            ):
+                keys["recipient_separator"] = ";"
+            if "time" not in found and not has_nodes:
+                raise InputError(
+                    "no column looks like a time. Name one `time`, or give a folder that also holds nodes.csv."
+                )
+            # A citing document does all its citing at one time.
+            sql = "SELECT 1 FROM cells GROUP BY {sender} HAVING min({time}) < max({time}) LIMIT 1"
+            return keys | {
+                "network": "repeated"
+                if "time" in found and database.value(sql.format(**found))
+                else "citation"
+            }
+
+
+def _try_model(data: dict[str, Any]) -> dict[str, Any]:
+    """Ingest small data, and choose the exact fit if it is affordable and no similarity would be left out."""
+    from remscale.model.exact import exact_is_affordable
+
+    study = Study.from_tables(
+        data["source"], **{key: value for key, value in data.items() if key != "source"}
+    )
+    try:
+        context = study.run("ingest")
+    except InputError:
+        # The study is still worth having: `run` will name the key that it lacks.
+        return {"kind": "dream"}
+    exact = default_terms(study.settings.data, "cox", has_vectors=False, has_classes=False)
+    similarities = {"text_similarity", "class_jaccard"} & set(context.model.terms)
+    if not similarities and exact_is_affordable(context.network, study.settings.sample, exact):
+        return {"kind": "cox", "terms": list(exact)}
+    return {"kind": "dream", "terms": list(context.model.terms)}

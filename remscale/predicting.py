@@ -1,0 +1,72 @@
+"""Put a user's sender, text and classes into the store's terms, and rank receivers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.sample import Time
+from remscale.model.prediction import predict
+from remscale.pipeline.database import connect
+from remscale.pipeline.ids import define_ids
+from remscale.pipeline.readers.patents import classes_sql, split_symbols
+from remscale.pipeline.readers.staged import Request
+from remscale.study import Study
+
+
+def top_receivers(
+    fit: Any,
+    study: Study,
+    sender: str | int | None,
+    k: int,
+    time: Time | None,
+    text: str | None,
+    vector: Sequence[float] | None,
+    classes: Sequence[str],
+) -> pd.DataFrame:
+    """Give the columns ``rank, receiver, score``."""
+    settings = study.settings
+    if settings.data.format == "case-control":
+        raise InputError("Ranking receivers needs a network, which case-control rows are not.")
+    if (sender is None) == (text is None and vector is None and not classes):
+        raise InputError("Give either a known sender, or the text, vector or classes of a new one.")
+    context = study.current("embed")
+    vectors, given = context.vectors, None if vector is None else np.asarray(vector, float)
+    if text is not None and vectors:
+        if settings.data.vectors is not None:
+            raise InputError(
+                "This study has its own vectors, so a text cannot be embedded alike. Give a vector."
+            )
+        from remscale.features.embedding import encode
+
+        given = encode(settings.embedding.model, [text])[0].astype(float)
+    if given is not None and vectors and given.shape != (vectors.width,):
+        raise InputError(f"The vector has {given.size} numbers, and the study's have {vectors.width}.")
+    names = [name.strip() for name in (classes.split(";") if isinstance(classes, str) else classes)]
+    with TemporaryDirectory() as scratch, connect(Path(scratch), study.resources) as database:
+        define_ids(database, patents=settings.data.is_patents)
+        if sender is not None:
+            sender = database.value("SELECT id_of(id_key($raw), tidy($raw))", raw=str(sender))
+        if settings.data.is_patents:
+            # A full symbol is cut to the study's level; anything shorter is taken to be at that level.
+            symbols = split_symbols("(SELECT '1' AS id, $code || '/' AS code)")
+            sql = f"SELECT class FROM ({classes_sql(symbols, Request(settings.data, False))})"
+            names = [database.value(sql, code=name) or name.upper() for name in names]
+    network = context.network
+    ranked = predict(
+        fit,
+        network,
+        vectors,
+        settings.sample,
+        context.statistics,
+        sender=None if sender is None else str(sender),
+        vector=given,
+        classes=sorted(set(names)),
+        time=None if time is None else network.to_time(time),
+        k=k,
+    )
+    return pd.DataFrame(ranked)

@@ -1,0 +1,134 @@
+"""A fitted model as users hold it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.model import EXACT_KINDS
+from remscale.data_specs.sample import Time
+from remscale.model.archive import load_archive, save_archive
+from remscale.pipeline.folder import write_atomically
+from remscale.summary import Summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from remscale.study import Study
+
+_ACCOUNTS = ("history_only", "set_aside", "nodes_set_aside")
+
+
+def load_fit(path: Path) -> Any:
+    """Load a model of any kind."""
+    kind = load_archive(path)[0]["kind"]
+    if kind in EXACT_KINDS:
+        from remscale.model.exact_fits import AalenFit, CoxFit
+
+        return (CoxFit if kind == "cox" else AalenFit).load(path)
+    from remscale.model.fitted import SampledFit
+
+    return SampledFit.load(path)
+
+
+def load(path: Path | str, study: "Study | None" = None) -> "Result":
+    """Load what ``Result.save`` wrote. To rank receivers, give the ``study`` whose network they are in."""
+    return Result(load_fit(Path(path)), load_archive(path)[0].get("accounts", {}), study)
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A fitted model of any kind, with the account of its data."""
+
+    model: Any
+    accounts: dict[str, Any]
+    study: "Study | None" = None
+
+    def summary(self) -> Summary:
+        """Give the counts, the likelihood, the coefficients and any notes, as a dict that prints as tables."""
+        accounts = {key: self.accounts[key] for key in _ACCOUNTS if key in self.accounts}
+        return Summary({"kind": self.model.kind, **self.model.summary(), **accounts})
+
+    def effects(self) -> "pd.DataFrame":
+        """Give the columns ``term, x, estimate, lower, upper``, with x in the term's own units."""
+        import pandas as pd
+
+        return pd.DataFrame(self.model.effects())
+
+    def plot(self) -> "Figure":
+        """Draw the effects with their bands."""
+        return self.model.figure()
+
+    def draw(self, target: Any, format: str = "png", title: str | None = None) -> None:
+        """Save the plot to a path or a binary file."""
+        from remscale.figures import save_figure
+
+        figure = self.plot()
+        if title:
+            figure.suptitle(title, parse_math=False)
+        save_figure(figure, target, format)
+
+    def score(self, candidates: Any) -> NDArray[np.float64]:
+        """Sum the effects for a table with a column for each statistic, and ``time`` if an effect varies with it."""
+        import pyarrow as pa
+
+        table = pa.table(candidates)
+        values = {name: table[name].to_numpy() for name in table.schema.names}
+        return np.asarray(self.model.score(values, values.get("time")))
+
+    def predict(
+        self,
+        sender: str | int | None = None,
+        *,
+        k: int = 10,
+        time: Time | None = None,
+        text: str | None = None,
+        vector: Sequence[float] | None = None,
+        classes: Sequence[str] = (),
+    ) -> "pd.DataFrame":
+        """Rank the ``k`` likeliest receivers for a known sender, or for a new one with this text and classes."""
+        from remscale.predicting import top_receivers
+
+        if self.study is None:
+            raise InputError("Ranking receivers needs the network. Load the model with load(path, study).")
+        return top_receivers(self.model, self.study, sender, k, time, text, vector, classes)
+
+    def save(self, path: Path | str) -> None:
+        """Write the model as one ``.npz`` file, with no pickle in it."""
+
+        def write(temporary: Path) -> None:
+            self.model.save(temporary)
+            meta, arrays = load_archive(temporary)
+            save_archive(
+                temporary,
+                meta | {"accounts": {k: self.accounts[k] for k in _ACCOUNTS if k in self.accounts}},
+                arrays,
+            )
+
+        write_atomically(Path(path), write)
+
+    def save_all(self, folder: Path) -> None:
+        """Write the model, its summary, its effects and their figure."""
+        from remscale.export import write_columns
+
+        self.save(folder / "model.npz")
+        write_atomically(
+            folder / "summary.json", lambda path: path.write_text(json.dumps(self.summary(), indent=2))
+        )
+        write_columns(self.model.effects(), folder / "effects.csv")
+        write_atomically(folder / "effects.png", lambda path: self.draw(path, "png"))
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        from remscale.figures import as_data_uri
+
+        image = f'<img alt="Effects" style="max-width:100%" src="{as_data_uri(self.plot())}">'
+        return self.summary()._repr_html_() + image

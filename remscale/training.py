@@ -1,0 +1,46 @@
+"""Fit a model to a folder of shards alone, with none of the libraries that ingest needs."""
+
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+
+from remscale.data_specs.errors import InputError, suggest
+from remscale.data_specs.model import Model
+from remscale.model.sampled import SampledFit, fit_sampled
+from remscale.pipeline.resources import Resources
+from remscale.pipeline.shards import Shards
+from remscale.result import Result
+
+
+def fit_shards(
+    folder: Path | str,
+    *,
+    out: Path | str | None = None,
+    memory: str | None = None,
+    workers: int | None = None,
+    warm_start: bool = False,
+    **model: Any,
+) -> Result:
+    """Fit the shards in ``folder``, which may be read-only. ``model`` takes the keys of ``[model]``.
+
+    With ``out``, the results are written there, an interrupted fit resumes, and ``warm_start`` begins from the
+    model that is there.
+    """
+    hints = get_type_hints(Model)
+    for key, value in model.items():
+        if key not in hints:
+            raise InputError(f"There is no setting {key!r}. {suggest(key, hints)}")
+        if key in ("kind", "bands", "device") and value not in get_args(hints[key]):
+            raise InputError(f"{key} cannot be {value!r}. {suggest(value, get_args(hints[key]))}")
+    shards = Shards.open(folder)
+    home = None if out is None else Path(out)
+    if home:
+        home.mkdir(parents=True, exist_ok=True)
+    earlier = SampledFit.load(home / "model.npz") if warm_start and home else None
+    checkpoint = home / "checkpoint.npz" if home else None
+    fit = fit_sampled(
+        shards, Model(**model), Resources.of(memory, workers), warm_start=earlier, checkpoint=checkpoint
+    )
+    result = Result(fit, {"history_only": shards.history_only})
+    if home:
+        result.save_all(home)
+    return result
