@@ -41,12 +41,12 @@ class Covariances:
 def covariances(likelihood: Likelihood, maximum: Quadratic, *, clustered: bool) -> Covariances:
     """Give A^-1 and A^-1 (M + S) A^-1, for information H, penalty S, A = H + S and cluster scores' square M."""
     basis, n_clusters = maximum.basis, likelihood.encoder.n_clusters
-    model = invert(maximum.information + np.diag(maximum.band_penalty))
+    model = invert(maximum.information + maximum.band_penalty)
     if not clustered or n_clusters < 2:
         return Covariances(model, None, n_clusters)
     n_rows = min(n_clusters, max(1024, _SCORE_CELLS // basis.design.size))
     scores = basis.pull_back(likelihood.cluster_scores(basis.table(maximum.coefficients), n_rows))
-    meat = scores.T @ scores + np.diag(maximum.band_penalty)
+    meat = scores.T @ scores + maximum.band_penalty
     return Covariances(model, model @ meat @ model, n_clusters)
 
 
@@ -95,11 +95,11 @@ def bootstrap(likelihood: Likelihood, maximum: Quadratic, replicates: int, seed:
             'The bootstrap needs at least 10 clusters. Name a finer `cluster`, or set bands = "sandwich".'
         )
     weights = np.array([resample_weights(likelihood.encoder.n_clusters, seed, r) for r in range(replicates)])
-    inverse = invert(maximum.information + np.diag(penalty))
+    inverse = invert(maximum.information + penalty)
 
     def climb(points: Floats, which: Floats) -> tuple[Floats, Floats]:
         values, gradients = likelihood.gradients(basis.table(points), weights[which])
-        return values - points**2 @ penalty / 2, basis.pull_back(gradients) - points * penalty
+        return values - quadratic_form(points, penalty) / 2, basis.pull_back(gradients) - points @ penalty
 
     points = np.tile(maximum.coefficients, (replicates, 1))
     values, ascents = climb(points, np.arange(replicates))
@@ -128,8 +128,8 @@ def bootstrap(likelihood: Likelihood, maximum: Quadratic, replicates: int, seed:
 
 def smoothing_bias(maximum: Quadratic) -> Floats:
     """Give the covariance that refitting misses: the posterior's, less that of the estimate between samples."""
-    inverse = invert(maximum.information + np.diag(maximum.penalty))
-    posterior = invert(maximum.information + np.diag(maximum.band_penalty))
+    inverse = invert(maximum.information + maximum.penalty)
+    posterior = invert(maximum.information + maximum.band_penalty)
     return posterior - inverse @ maximum.information @ inverse
 
 

@@ -7,7 +7,8 @@ events then solves the output layers, in which the likelihood is concave, so tha
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,13 +26,14 @@ from remscale.model.likelihood import Likelihood
 from remscale.model.networks import PEAK_RATE, Adam, Networks
 from remscale.model.penalised import Solution, maximise_penalised
 from remscale.model.roughness import Roughness, roughness_of
-from remscale.model.smoothing import Smoothness
+from remscale.model.smoothing import Prior
 from remscale.pipeline.progress import progress
 
 State = dict[str, NDArray[Any]]
 
 CHECKPOINT_SECONDS = 10.0
 _STIFFEST = 10  # for Adam, no pattern is penalised more than this many times its information
+_PRODUCTS_PER_THREAD = 10**8
 _DROPOUT = 3
 
 
@@ -71,6 +73,19 @@ class NetworkTable:
         """The transpose of ``table``."""
         return torch.nn.functional.pad(gradient, (0, 1))[self.cells].view(-1, self.n_points).float()
 
+    def per_event_log_likelihood(self, values: Tensor) -> Tensor:
+        """Run the networks on every member, as the paper does: the slow twin of the table path.
+
+        ``values`` has shape (events, members, curves), in natural units and with nothing missing.
+        """
+        inputs = torch.zeros((len(self.terms), values[..., 0].numel(), 2))
+        for number, term in enumerate(self.terms):
+            inputs[number, :, 0] = torch.from_numpy(
+                2 * term.axes[0].place(values[..., number].numpy().ravel()) - 1
+            )
+        score = self.networks(inputs, self.networks.parameters()).sum(0).view(values.shape[:2])
+        return torch.log_softmax(score, 1)[:, 0].sum()
+
     def stack(self, matrices: list[Floats]) -> Tensor:
         """Pad one square matrix for each network to the same size."""
         padded = np.array(
@@ -93,10 +108,8 @@ def fit_dream(
     design, basis = likelihood.design, spline.basis
     filler = NetworkTable(design, settings.layers, settings.seed, spline.table, likelihood.device)
     roughness = {
-        block.term.label: roughness_of(
-            block, spline.smoothness.penalty[span], totals[design.cells[block.term.label]]
-        )
-        for block, span in zip(basis.blocks, basis.spans, strict=True)
+        block.term.label: roughness_of(block, prior.penalty, totals[design.cells[block.term.label]])
+        for block, prior in zip(basis.blocks, spline.priors, strict=True)
         if block.term.has_network
     }
     # Solving the output layers afresh would undo the regularisation that the user asked for.
@@ -111,47 +124,62 @@ def fit_dream(
     stiffness = filler.stack(
         [_softened(roughness[t.label], diagonal[design.cells[t.label]][t.grid_cells()]) for t in filler.terms]
     )
-    losses = _train(
-        likelihood,
-        filler,
-        adam,
-        batch_size,
-        centring,
-        stiffness / likelihood.n_events,
-        settings,
-        resume,
-        save,
-    )
+    with _threads_for(filler, likelihood.encoder.workers):
+        losses = _train(
+            likelihood,
+            filler,
+            adam,
+            batch_size,
+            centring,
+            stiffness / likelihood.n_events,
+            settings,
+            resume,
+            save,
+        )
 
     with torch.no_grad():
         parameters = filler.networks.parameters(filler.networks.flat.double())
         features = filler.networks.features(filler.inputs.double(), parameters).cpu().numpy()
         output_layers = parameters[-2].cpu().numpy()
-    table, offset, blocks, penalties = spline.table, np.zeros(design.size), [], []
-    for block, span in zip(basis.blocks, basis.spans, strict=True):
-        term, penalty = block.term, spline.smoothness.penalty[span]
+    table, offset, blocks, priors = spline.table, np.zeros(design.size), [], []
+    for block, prior in zip(basis.blocks, spline.priors, strict=True):
+        term = block.term
         if term.has_network:
             number, grid, cells = filler.terms.index(term), term.grid_cells(), design.cells[term.label]
             hidden = roughness[term.label].centring @ features[number, : len(grid)]
             if regularised:
                 offset[cells][grid] = table[cells][grid] = (hidden @ output_layers[number])[:, 0]
-            block, penalty = _output_block(
+            block = _output_block(
                 block, hidden[:, :0] if regularised else hidden, roughness[term.label], totals[cells]
             )
+            prior = Prior(np.diag(block.fixed))
         blocks.append(block)
-        penalties.append(penalty)
-    outputs, penalty = Basis(design, tuple(blocks), offset), np.concatenate(penalties)
+        priors.append(prior)
+    outputs = Basis(design, tuple(blocks), offset)
     start = outputs.project(table, totals)
-    solution = maximise_penalised(
-        likelihood, outputs, start, spline.contrasts, Smoothness((), penalty, penalty), select=False
-    )
+    solution = maximise_penalised(likelihood, outputs, start, spline.contrasts, tuple(priors), select=False)
     return Dream(solution, filler.networks.flat.detach().cpu().numpy(), losses)
 
 
+@contextmanager
+def _threads_for(filler: NetworkTable, workers: int) -> Iterator[None]:
+    """Give small networks one thread. PyTorch's threads spin while they wait, which on a busy machine is dear."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(
+        min(workers, 1 + len(filler.networks.flat) * filler.n_points // _PRODUCTS_PER_THREAD)
+    )
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def _schedule(n_events: int, regularised: bool) -> tuple[int, int]:
-    """Give the number of steps and the batch size. More data supports finer curves, which take longer to learn."""
-    n_steps = int(np.clip(6 * n_events**0.25, 80, 400))
-    return max(600, 2 * n_steps) if regularised else n_steps, int(np.clip(n_events // 16, 8192, 65_536))
+    """Give the steps and the batch size. More data supports finer curves, which take longer to learn."""
+    n_steps = int(np.clip(5 * n_events**0.25, 60, 300))
+    if regularised:  # Adam then has the last word
+        return max(600, 5 * n_steps), int(np.clip(n_events // 16, 8192, 131_072))
+    return n_steps, int(np.clip(n_events // 64, 8192, 16_384))
 
 
 def _softened(roughness: Roughness, information: Floats) -> Floats:
@@ -222,8 +250,8 @@ def _train(
     return losses.cpu().numpy().astype(np.float64)
 
 
-def _output_block(block: Block, hidden: Floats, roughness: Roughness, totals: Floats) -> tuple[Block, Floats]:
-    """Make a basis of a network's last hidden layer, and give its diagonal penalty."""
+def _output_block(block: Block, hidden: Floats, roughness: Roughness, totals: Floats) -> Block:
+    """Make a basis of a network's last hidden layer, in which its penalty is diagonal."""
     term = block.term
     root = np.sqrt((grid_weights(term, totals) + 1 / len(hidden)) / 2)[:, None]
     directions, lengths, _ = np.linalg.svd(hidden * root, full_matrices=False)
@@ -235,4 +263,4 @@ def _output_block(block: Block, hidden: Floats, roughness: Roughness, totals: Fl
     if term.missing_name in block.names.values():
         matrix[CURVE_KNOTS, -1], names[len(penalty)] = 1, term.missing_name
         penalty = np.r_[penalty, block.fixed[-1]]
-    return Block(term, matrix[:, : len(penalty)], penalty, np.zeros((len(penalty), 0)), names), penalty
+    return Block(term, matrix[:, : len(penalty)], penalty, np.zeros((len(penalty), 0)), names)

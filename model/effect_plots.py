@@ -75,7 +75,7 @@ def scale_axis(axes: Axes, axis: Axis, side: str = "x") -> str:
         show_dates(ruler)
         return ""
     ruler.set_major_locator(MaxNLocator(5, integer=bool((axis.knots % 1 == 0).all()), steps=[1, 2, 5, 10]))
-    if not width or high - low < 20 * width:
+    if not width or abs(axis.places - (axis.knots - low) / (high - low)).max() < 0.3:
         return axis.unit
     functions = (lambda x: np.arcsinh((x - centre) / width), lambda u: centre + width * np.sinh(u))
     getattr(axes, f"set_{side}scale")("function", functions=functions)

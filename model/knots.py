@@ -23,6 +23,11 @@ class Axis:
     width: float = 0.0  # 0: the natural scale
     levels: tuple[str, ...] | None = None  # categorical: the name of each knot
 
+    def place(self, x: NDArray[np.number]) -> Floats:
+        """Give the exact place of each value on [0, 1]."""
+        low, high = _warp(self.knots[[0, -1]], self.centre, self.width)
+        return np.clip((_warp(x.astype(np.float64), self.centre, self.width) - low) / (high - low), 0, 1)
+
     def locate(self, x: NDArray[np.number]) -> tuple[NDArray[np.intp], Floats]:
         """Give the knot at or below each value, and the share of the way to the next. NaN gives knot 0."""
         position = np.interp(np.nan_to_num(x, nan=self.knots[0]), self.knots, np.arange(len(self.knots)))
@@ -78,7 +83,11 @@ def _choose_scale(values: Floats, repeats: NDArray[np.intp]) -> tuple[float, flo
         return low, 0.0
     finest = max(np.diff(values).min(), (high - low) * 1e-12)
     widths = np.geomspace(high - low, finest, 2 + int(np.log2((high - low) / finest)))
-    centres = [low, points[len(points) // 2], high]
-    scales = [(low, 0.0), *((centre, width) for width in widths for centre in centres)]
+    # Far from its centre, asinh is a logarithm: these are log(x - low + w), its mirror image, and both at once.
+    middle = points[len(points) // 2]
+    scales = [(low, 0.0)]
+    scales += [scale for w in widths for scale in ((low - w, w / 100), (middle, w), (high + w, w / 100))]
     scores = np.array([filled(*scale) for scale in scales])
+    if low >= 0 and (values % 1 == 0).all() and filled(-1.0, 0.01) >= 0.7 * scores.max():
+        return -1.0, 0.01  # counts keep their customary scale, log(1 + x)
     return scales[int(np.argmax(scores >= 0.9 * scores.max()))]

@@ -13,7 +13,7 @@ from remscale.model.information import cell_information, information_matrix, rar
 from remscale.model.knots import Floats
 from remscale.model.likelihood import Contrasts, Likelihood
 from remscale.model.newton import invert
-from remscale.model.smoothing import Smoothness, initial_smoothness, update_smoothness
+from remscale.model.smoothing import Prior, initial_priors, join_penalties, update_priors
 
 CONVERGED = 0.05  # squared length of the next step, in standard errors, summed over all coefficients
 _MAX_ITERATIONS = 100
@@ -27,7 +27,7 @@ class Solution:
 
     basis: Basis
     coefficients: Floats
-    smoothness: Smoothness
+    priors: tuple[Prior, ...]
     log_likelihood: float
     contrasts: Contrasts
     information: Floats
@@ -48,34 +48,32 @@ def maximise_penalised(
     basis: Basis,
     coefficients: Floats,
     contrasts: Contrasts,
-    smoothness: Smoothness | None = None,
+    priors: tuple[Prior, ...] | None = None,
     *,
     select: bool = True,
 ) -> Solution:
     """Climb from ``coefficients``, near which ``contrasts`` were drawn. With ``select``, choose the penalty too."""
     design, workers = likelihood.design, likelihood.encoder.workers
     information = information_matrix(basis, contrasts, workers)
-    smoothness = smoothness or initial_smoothness(basis, information)
+    priors = priors or initial_priors(basis, information)
     value, gradient = _derivatives(likelihood, basis, coefficients)
     trace, drawn_at, previous = [value], coefficients, np.inf
     for iteration in range(_MAX_ITERATIONS):
         if select and iteration < _SMOOTHING_ITERATIONS:
-            smoothness = update_smoothness(
-                basis, smoothness, information, gradient + information @ coefficients
-            )
-        penalty = smoothness.penalty
-        ascent = gradient - penalty * coefficients
-        step = invert(information + np.diag(penalty)) @ ascent
+            priors = update_priors(basis, priors, information, gradient + information @ coefficients)
+        penalty = join_penalties(basis, priors)
+        ascent = gradient - penalty @ coefficients
+        step = invert(information + penalty) @ ascent
         decrement = float(step @ ascent)
         if decrement < CONVERGED:
-            return Solution(basis, coefficients, smoothness, value, contrasts, information, tuple(trace))
+            return Solution(basis, coefficients, priors, value, contrasts, information, tuple(trace))
         # Once steps are within the noise of the estimate, a better penalty would gain nothing.
         select &= decrement > 0.5 or iteration < 2
-        objective, share = value - penalty @ coefficients**2 / 2, 1.0
+        objective, share = value - coefficients @ penalty @ coefficients / 2, 1.0
         while True:
             moved = coefficients + share * step
             value, gradient = _derivatives(likelihood, basis, moved)
-            if value - penalty @ moved**2 / 2 > objective + 0.01 * share * decrement or share < 1e-9:
+            if value - moved @ penalty @ moved / 2 > objective + 0.01 * share * decrement or share < 1e-9:
                 break
             share /= 2
         coefficients = moved

@@ -32,7 +32,7 @@ def describe(
         refits = np.array(
             [_refit(likelihood, plan, totals, settings, point, r) for r in range(bands.GP_REFITS)]
         )
-    freedom = 1 - np.diag(invert(maximum.information + np.diag(maximum.penalty))) * maximum.penalty
+    freedom = (invert(maximum.information + maximum.penalty) * maximum.information).sum(1)
     controls = {name: values[1] for name, values in survey.sample.items()}
 
     shapes, coefficients, importance, degrees = {}, {}, {}, {}

@@ -28,17 +28,19 @@ def roughness_of(block: Block, penalty: Floats, totals: Floats) -> Roughness:
         coefficients = np.linalg.pinv(splines)
         # What the splines cannot draw counts as much as the roughest thing that they can.
         beyond = np.sqrt(penalty.max() / len(weights)) * (identity - splines @ coefficients)
-        return Roughness(
-            np.kron(rows, columns), np.vstack([np.sqrt(penalty)[:, None] * coefficients, beyond])
-        )
+        root = np.sqrt(np.diag(penalty))[:, None] * coefficients
+        return Roughness(np.kron(rows, columns), np.vstack([root, beyond]))
     places, n_bends = term.axes[0].places, len(block.bends)
     differences, lengths = second_differences(places)
-    strength = np.exp(
-        np.interp(places[1:-1], block.bends, np.log(penalty[:n_bends] / block.shapes[:n_bends, 0]))
-    )
-    root = np.sqrt(strength * lengths)[:, None] * differences
+    curvature = np.sqrt(lengths)[:, None] * differences
+    hats = curvature @ block.matrix[: len(places), :n_bends]
+    coefficients = np.linalg.solve(hats.T @ hats, hats.T @ curvature)
+    strength = np.interp(places[1:-1], block.bends, np.diag(penalty)[:n_bends] / block.shapes[:n_bends, 0])
+    values, vectors = np.linalg.eigh(penalty[:n_bends, :n_bends])
+    within = (vectors * np.sqrt(np.maximum(values, 0))).T @ coefficients
+    root = np.vstack([within, np.sqrt(strength)[:, None] * (curvature - hats @ coefficients)])
     if term.trendless:
         return Roughness(without_trend(identity, places, weights), root)
     trend = trend_of(term, weights)
-    slope = np.sqrt(penalty[n_bends]) * weights * trend / (weights @ trend**2)
+    slope = np.sqrt(penalty[n_bends, n_bends]) * weights * trend / (weights @ trend**2)
     return Roughness(identity - weights, np.vstack([root, slope]))

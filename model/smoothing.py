@@ -1,12 +1,14 @@
-"""Choose each penalty from the data, by the Fellner-Schall update on a quadratic model of the likelihood.
+"""Choose each term's penalty from the data, by the marginal likelihood of a quadratic model.
 
 With prior precision s_i, posterior variance V_ii and estimate b_i, a coefficient uses 1 - s_i V_ii degrees of
-freedom. At the maximum of the marginal likelihood, each strength makes its part of the penalty, s b^2 summed,
-equal to the degrees of freedom that it governs. A curve's strength is then refined along its length, by the
-same rule on a sliding window, so that a sharp feature does not make the whole curve rough.
+freedom. At the maximum, each strength makes its part of the penalty, s b^2 summed, equal to the degrees of
+freedom that it governs; iterating that is the Fellner-Schall update.
+
+A curve gets the better of two priors on its second derivative. The smooth one penalises fast waves more than
+slow ones. The local one varies along the curve, so that a step does not make all of it rough.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,56 +16,62 @@ from remscale.model.basis import Basis, Block
 from remscale.model.knots import Floats
 from remscale.model.newton import invert
 
-_WINDOW = 0.05  # standard deviation of the sliding window, as a share of the curve's length
+_ORDER = 3  # the smooth prior also penalises this derivative of the second derivative
+_WINDOW = 0.05  # of the local prior: a standard deviation, as a share of the curve's length
 _PULL = 0.1  # degrees of freedom that hold a local strength to the curve's own
-_ITERATIONS = 30
-_SETTLED = 0.01  # change in degrees of freedom
+_LOCAL_COST = 3.0  # log marginal likelihood by which the local prior must win, having more to adjust
+_ITERATIONS = 25
+_SETTLED = 0.02  # change in degrees of freedom
 _WEAKEST = 1e-9
+_STRONGEST = 1e4  # times a coefficient's information: more would change nothing, and cost precision
 
 
 @dataclass(frozen=True, eq=False)
-class Smoothness:
-    """The penalty on every coefficient, and what it was made from."""
+class Prior:
+    """One block's penalty, and where the search for it stands."""
 
-    strengths: tuple[Floats, ...]  # for each block
-    even: Floats  # the diagonal penalty that those give
-    penalty: Floats  # the same, refined along each curve
+    penalty: Floats  # (coefficients, coefficients)
+    strengths: Floats | None = None
+    wave_strengths: Floats | None = None
+    factor: Floats | float = 1.0  # of the local prior, over the even one
+    is_local: bool = False
 
 
-def initial_smoothness(basis: Basis, information: Floats) -> Smoothness:
+def join_penalties(basis: Basis, priors: tuple[Prior, ...]) -> Floats:
+    """Give the block-diagonal penalty on all coefficients."""
+    penalty = np.zeros((basis.size, basis.size))
+    for prior, span in zip(priors, basis.spans, strict=True):
+        penalty[span, span] = prior.penalty
+    return penalty
+
+
+def initial_priors(basis: Basis, information: Floats) -> tuple[Prior, ...]:
     """Start with little smoothing: from too much, a fine pattern would not be found."""
-    variance = np.diag(information)
-    strengths = tuple(
-        np.minimum(_strongest(block, variance[span]) * 1e-7, 1e3)
+    return tuple(
+        Prior(np.diag(block.fixed + block.shapes @ _light_strengths(block.shapes, information[span, span])))
         for block, span in zip(basis.blocks, basis.spans, strict=True)
     )
-    even = np.concatenate([b.fixed + b.shapes @ own for b, own in zip(basis.blocks, strengths, strict=True)])
-    return Smoothness(strengths, even, even)
 
 
-def update_smoothness(basis: Basis, current: Smoothness, information: Floats, target: Floats) -> Smoothness:
+def update_priors(
+    basis: Basis, priors: tuple[Prior, ...], information: Floats, target: Floats
+) -> tuple[Prior, ...]:
     """Improve each block's penalty, given the others'. Estimates solve (information + penalty) b = target."""
-    covariance = invert(information + np.diag(current.penalty))
-    estimate = covariance @ target
-    strengths, even, penalty = list(current.strengths), current.even.copy(), current.penalty.copy()
-    for number, (block, span) in enumerate(zip(basis.blocks, basis.spans, strict=True)):
-        if not block.shapes.size:
-            continue
-        # What the data says about this block, with the others integrated out.
-        precision = invert(covariance[span, span])
-        evidence = _Evidence(precision - np.diag(current.penalty[span]), precision @ estimate[span])
-        strongest = _strongest(block, np.diag(information)[span])
-        strengths[number] = _fit_strengths(block, evidence, strengths[number], strongest)
-        penalty[span] = even[span] = block.fixed + block.shapes @ strengths[number]
-        if len(block.bends) > 3:
-            penalty[span] = _refine_locally(
-                block, evidence, even[span], current.penalty[span] / current.even[span]
-            )
-    return Smoothness(tuple(strengths), even, penalty)
+    covariance = invert(information + join_penalties(basis, priors))
+    estimate, updated = covariance @ target, []
+    for block, span, prior in zip(basis.blocks, basis.spans, priors, strict=True):
+        if block.shapes.size:
+            # What the data says about this block, with the others integrated out.
+            precision = invert(covariance[span, span])
+            prior = _choose(block, _Evidence(precision - prior.penalty, precision @ estimate[span]), prior)
+        updated.append(prior)
+    return tuple(updated)
 
 
 @dataclass(frozen=True, slots=True)
 class _Evidence:
+    """The log-likelihood target' b - b' information b / 2. Its methods take a diagonal penalty."""
+
     information: Floats
     target: Floats
 
@@ -72,31 +80,88 @@ class _Evidence:
         covariance = invert(self.information + np.diag(penalty))
         return np.maximum(1 - penalty * np.diag(covariance), 1e-12), (covariance @ self.target) ** 2
 
+    def log_marginal(self, penalty: Floats) -> float:
+        scale = 1 / np.sqrt(penalty)
+        whitened = self.information * np.outer(scale, scale) + np.eye(len(scale))
+        fit = (scale * self.target) @ np.linalg.solve(whitened, scale * self.target)
+        return float(fit - np.linalg.slogdet(whitened)[1]) / 2
 
-def _strongest(block: Block, variance: Floats) -> Floats:
-    """Give the strengths that leave a thousandth of a degree of freedom: more would only lose precision."""
-    return np.array([1e3 * (variance[shape > 0] / shape[shape > 0]).sum() + 1 for shape in block.shapes.T])
+
+def _light_strengths(shapes: Floats, information: Floats) -> Floats:
+    variance = np.maximum(np.diag(information), 0)
+    return np.array([1e-4 * (variance[shape > 0] / shape[shape > 0]).sum() + _WEAKEST for shape in shapes.T])
 
 
-def _fit_strengths(block: Block, evidence: _Evidence, strengths: Floats, strongest: Floats) -> Floats:
-    strengths, previous = np.minimum(strengths, strongest), np.inf
+def _choose(block: Block, evidence: _Evidence, prior: Prior) -> Prior:
+    start = (
+        _light_strengths(block.shapes, evidence.information) if prior.strengths is None else prior.strengths
+    )
+    strengths, even = _fit_strengths(evidence, block.fixed, block.shapes, start)
+    if len(block.bends) <= _ORDER + 1:
+        return Prior(np.diag(even), strengths)
+    local = _refine_locally(block, evidence, even, prior.factor)
+
+    waves, frequencies = _waves(block)
+    rotated = _Evidence(waves.T @ evidence.information @ waves, waves.T @ evidence.target)
+    shapes = np.column_stack(
+        [block.shapes > 0, np.pad(frequencies ** (2 * _ORDER), (0, len(even) - len(frequencies)))]
+    )
+    if (previous := prior.wave_strengths) is None:
+        # The even prior is itself a local maximum, so the search starts well away from it.
+        cutoff = max(1.0, evidence.posterior(even)[0][: len(frequencies)].sum() / 3)
+        previous = np.r_[strengths[0] * 1e-3, strengths[1:], strengths[0] / cutoff ** (2 * _ORDER)]
+    wave_strengths, smooth = _fit_strengths(rotated, block.fixed, shapes, previous)
+
+    # The margin for the prior in use keeps two that fit alike from taking turns.
+    lead = evidence.log_marginal(local) - rotated.log_marginal(smooth) + (0.5 if prior.is_local else -0.5)
+    chosen = Prior(np.diag(local), strengths, wave_strengths, local / even, is_local=True)
+    if lead > _LOCAL_COST:
+        return chosen
+    back = np.linalg.inv(waves)
+    return replace(chosen, penalty=(back.T * smooth) @ back, is_local=False)
+
+
+def _waves(block: Block) -> tuple[Floats, Floats]:
+    """Give the change of basis from waves of the second derivative, and about how many half-periods each has."""
+    n_bends = len(block.bends)
+    root = np.sqrt(block.shapes[:n_bends, 0])
+    derivative = np.diag(1 / root)
+    for order in range(1, _ORDER + 1):
+        spans = (block.bends[order:] - block.bends[:-order])[:, None] / order
+        derivative = np.diff(derivative, axis=0) / spans
+    _, sizes, vectors = np.linalg.svd(derivative * np.sqrt(spans))
+    waves = np.eye(len(block.fixed))
+    waves[:n_bends, :n_bends] = vectors.T / root[:, None]
+    return waves, np.pad(sizes ** (1 / _ORDER) / np.pi, (0, _ORDER))
+
+
+def _fit_strengths(
+    evidence: _Evidence, fixed: Floats, shapes: Floats, strengths: Floats
+) -> tuple[Floats, Floats]:
+    """Give the strengths, and the penalty ``fixed + shapes @ strengths``, capped."""
+    ceiling = np.maximum(_STRONGEST * np.diag(evidence.information), np.maximum(fixed, _WEAKEST))
+    # A strength stops where its last coefficient is capped, so that it can come back in a few updates.
+    strongest = np.array([(ceiling[shape > 0] / shape[shape > 0]).max() for shape in shapes.T])
+    weakest = _WEAKEST / np.maximum(shapes.max(0), 1)
+    previous: Floats | float = np.inf
     for _ in range(_ITERATIONS):
-        penalty = block.fixed + block.shapes @ strengths
+        wanted = fixed + shapes @ strengths
+        penalty = np.minimum(wanted, ceiling)
         freedom, squares = evidence.posterior(penalty)
-        updated = (freedom / penalty) @ block.shapes / (squares @ block.shapes + 1e-300)
-        updated = np.clip(updated, _WEAKEST, strongest)
-        rising = (updated < 0.9 * strengths).any()  # from almost no freedom, the first changes are tiny
-        strengths = updated
-        if np.abs(freedom - previous).sum() < _SETTLED and not rising:
+        ratio = ((freedom / wanted) @ shapes) / ((squares * penalty / wanted) @ shapes + 1e-300)
+        # From almost no freedom, the first changes are tiny, though the strength is falling fast.
+        if np.abs(freedom - previous).sum() < _SETTLED and ratio.min() > 0.7:
             break
-        previous = freedom
-    return strengths
+        strengths, previous = np.clip(strengths * np.minimum(ratio, 1e6), weakest, strongest), freedom
+    return strengths, penalty
 
 
-def _refine_locally(block: Block, evidence: _Evidence, even: Floats, factor: Floats) -> Floats:
+def _refine_locally(block: Block, evidence: _Evidence, even: Floats, factor: Floats | float) -> Floats:
+    """Apply the Fellner-Schall rule on a sliding window."""
     bends = slice(len(block.bends))
     window = np.exp(-0.5 * (np.subtract.outer(block.bends, block.bends) / _WINDOW) ** 2)
-    penalty, previous = even * factor, np.inf
+    penalty = even * factor
+    previous: Floats | float = np.inf
     for _ in range(_ITERATIONS):
         freedom, squares = evidence.posterior(penalty)
         if np.abs(freedom - previous).sum() < 5 * _SETTLED:

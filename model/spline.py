@@ -22,20 +22,20 @@ def fit_spline(
     design, n_events = plan.design, likelihood.n_events
     basis = spline_basis(design, totals, n_events)
     table = np.zeros(design.size) if start is None else basis.table(basis.project(start, totals))
-    expected, smoothness = _expected_information(plan, totals, n_events), None
+    expected, priors = _expected_information(plan, totals, n_events), None
     pilot = likelihood.pilot()
     if pilot and start is None:
         # A share of the events brings the fit near enough for a few passes over them all to finish it.
         share = pilot.n_events / n_events
         contrasts = draw_contrasts(pilot, table, expected * share)
         rough = maximise_penalised(pilot, _steadied(basis), np.zeros(basis.size), contrasts)
-        table, smoothness = rough.table, rough.smoothness
+        table, priors = rough.table, rough.priors
         expected = cell_information(design, rough.contrasts) / share
     contrasts = draw_contrasts(likelihood, table, expected)
     screened, notes = _screen(basis, contrasts)
-    smoothness = smoothness if screened.size == basis.size else None
+    priors = priors if screened.size == basis.size else None
     coefficients = screened.project(table, totals)
-    return maximise_penalised(likelihood, screened, coefficients, contrasts, smoothness), notes
+    return maximise_penalised(likelihood, screened, coefficients, contrasts, priors), notes
 
 
 def _expected_information(plan: Plan, totals: Floats, n_events: int) -> Floats:

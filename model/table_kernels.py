@@ -119,16 +119,18 @@ def softmax(score: Floats, weight: Floats) -> float:
 def scatter(positions: Positions, n_curves: int, amount: Floats, row: Codes, out: Floats) -> None:
     """The transpose of ``gather``: add ``amount`` to the cells of ``out[row[event]]``, or of ``out[0]``."""
     members, events = amount.shape
-    for curve in range(n_curves):
-        first = curve * CURVE_CELLS
-        if row.size:
+    # With rows, events come outermost: neighbours often share a cluster, whose row then stays in the cache.
+    for event in range(row.size):
+        cells = out[row[event]]
+        for curve in range(n_curves):
             for member in range(members):
-                for event in range(events):
-                    position = positions[curve, member, event]
-                    upper = amount[member, event] * ((position & 255) / 256)
-                    out[row[event], first + (position >> 8)] += amount[member, event] - upper
-                    out[row[event], first + (position >> 8) + 1] += upper
-            continue
+                position = uint64(positions[curve, member, event])
+                cell = uint64(curve * CURVE_CELLS) + (position >> uint64(8))
+                upper = amount[member, event] * np.int32(position & uint64(255)) / 256
+                cells[cell] += amount[member, event] - upper
+                cells[cell + uint64(1)] += upper
+    for curve in range(0 if row.size else n_curves):
+        first = curve * CURVE_CELLS
         # Four sets of sums, so that a run of equal values does not wait on one cell.
         moments = np.zeros((4, CURVE_CELLS, 2))
         at, flat = positions[curve].ravel(), amount.ravel()

@@ -15,6 +15,7 @@ from remscale.model.linear import fit_linear
 from remscale.model.newton import invert
 from remscale.model.penalised import Solution
 from remscale.model.planning import Plan
+from remscale.model.smoothing import join_penalties
 from remscale.model.spline import fit_spline
 
 State = dict[str, NDArray[Any]]
@@ -27,7 +28,7 @@ class Quadratic:
     basis: Basis
     coefficients: Floats
     information: Floats
-    penalty: Floats  # diagonal
+    penalty: Floats
     band_penalty: Floats  # no stronger than `penalty`: the prior under which smoothing bias is allowed for
 
 
@@ -93,13 +94,15 @@ def estimate(
 
 
 def _quadratic(spline: Solution) -> Quadratic:
-    basis, smoothness = spline.basis, spline.smoothness
-    prior = smoothness.penalty.copy()
+    basis = spline.basis
+    penalty = join_penalties(basis, spline.priors)
+    prior = penalty.copy()
     for block, span in zip(basis.blocks, basis.spans, strict=True):
         # A slope that was shrunk to nothing is no surer for that.
         if block.shapes.size and not block.term.trendless:
-            prior[span][block.shapes[:, -1] > 0] = LEVEL_PRECISION
-    return Quadratic(basis, spline.coefficients, spline.information, smoothness.penalty, prior)
+            slopes = span.start + np.flatnonzero(block.shapes[:, -1])
+            prior[slopes, slopes] = np.minimum(prior[slopes, slopes], LEVEL_PRECISION)
+    return Quadratic(basis, spline.coefficients, spline.information, penalty, prior)
 
 
 def _linear_estimate(likelihood: Likelihood, start: Floats | None) -> Estimate:
@@ -112,7 +115,7 @@ def _linear_estimate(likelihood: Likelihood, start: Floats | None) -> Estimate:
         blocks.append(
             Block(term, np.eye(len(kept))[:, kept], np.zeros(len(names)), np.zeros((len(names), 0)), names)
         )
-    information, none = invert(fit.covariance[np.ix_(fit.kept, fit.kept)]), np.zeros(fit.kept.sum())
+    information, none = invert(fit.covariance[np.ix_(fit.kept, fit.kept)]), np.zeros((fit.kept.sum(),) * 2)
     maximum = Quadratic(Basis(design, tuple(blocks)), fit.estimate[fit.kept], information, none, none)
     names = [name for term in design.terms for name in term.names]
     unbounded = frozenset(name for name, flag in zip(names, fit.unbounded, strict=True) if flag)
