@@ -184,8 +184,8 @@ def _schedule(n_events: int, regularised: bool) -> tuple[int, int]:
 
 def _softened(roughness: Roughness, information: Floats) -> Floats:
     """Give the penalty matrix with its largest eigenvalues capped: Adam cannot follow a stiff valley."""
-    strengths, patterns = np.linalg.eigh(roughness.root.T @ roughness.root)
-    return (patterns * np.clip(strengths, 0, _STIFFEST * information.mean())) @ patterns.T
+    _, sizes, patterns = np.linalg.svd(roughness.root, full_matrices=False)
+    return (patterns.T * np.minimum(sizes**2, _STIFFEST * information.mean())) @ patterns
 
 
 def _train(

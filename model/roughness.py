@@ -22,14 +22,10 @@ def roughness_of(block: Block, penalty: Floats, totals: Floats) -> Roughness:
     weights = grid_weights(term, totals)
     identity = np.eye(len(weights))
     if term.form == "surface":
-        shares = weights.reshape(term.shape)
-        rows, columns = (np.eye(size) - shares.sum(1 - k) for k, size in enumerate(term.shape))
+        # Projection on the tensor basis keeps a network's surface apart from the main effects.
         splines = block.matrix[term.grid_cells()]
         coefficients = np.linalg.pinv(splines)
-        # What the splines cannot draw counts as much as the roughest thing that they can.
-        beyond = np.sqrt(penalty.max() / len(weights)) * (identity - splines @ coefficients)
-        root = np.sqrt(np.diag(penalty))[:, None] * coefficients
-        return Roughness(np.kron(rows, columns), np.vstack([root, beyond]))
+        return Roughness(splines @ coefficients, np.sqrt(np.diag(penalty))[:, None] * coefficients)
     places, n_bends = term.axes[0].places, len(block.bends)
     differences, lengths = second_differences(places)
     curvature = np.sqrt(lengths)[:, None] * differences

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from remscale.model.basis import Basis, Block
+from remscale.model.basis import LEVEL_PRECISION, Basis, Block
 from remscale.model.knots import Floats
 from remscale.model.newton import invert
 
@@ -20,6 +20,7 @@ _ORDER = 3  # the smooth prior also penalises this derivative of the second deri
 _WINDOW = 0.05  # of the local prior: a standard deviation, as a share of the curve's length
 _PULL = 0.1  # degrees of freedom that hold a local strength to the curve's own
 _LOCAL_COST = 3.0  # log marginal likelihood by which the local prior must win, having more to adjust
+_BAND_FLOOR = 0.1  # of a curve's information on bending
 _ITERATIONS = 25
 _SETTLED = 0.02  # change in degrees of freedom
 _WEAKEST = 1e-9
@@ -66,6 +67,22 @@ def update_priors(
             prior = _choose(block, _Evidence(precision - prior.penalty, precision @ estimate[span]), prior)
         updated.append(prior)
     return tuple(updated)
+
+
+def band_penalty(block: Block, penalty: Floats, information: Floats) -> Floats:
+    """Loosen a penalty for drawing bands. A slope or a bend that was shrunk to nothing is no surer for that."""
+    penalty, n_bends = penalty.copy(), len(block.bends)
+    if block.shapes.size and not block.term.trendless:
+        slopes = np.flatnonzero(block.shapes[:, -1])
+        penalty[slopes, slopes] = np.minimum(penalty[slopes, slopes], LEVEL_PRECISION)
+    if n_bends:
+        # Add the prior variance under which a curve would keep about one degree of freedom beyond its slope.
+        bends, lengths = slice(n_bends), block.shapes[:n_bends, 0]
+        floor = _BAND_FLOOR * (np.diag(information)[bends] / lengths).sum() * lengths + _WEAKEST
+        penalty[bends, bends] = np.diag(floor) - invert(penalty[bends, bends] + np.diag(floor)) * np.outer(
+            floor, floor
+        )
+    return penalty
 
 
 @dataclass(frozen=True, slots=True)

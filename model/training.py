@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from remscale.data_specs.model import Model
-from remscale.model.basis import LEVEL_PRECISION, Basis, Block
+from remscale.model.basis import Basis, Block
 from remscale.model.knots import Floats
 from remscale.model.likelihood import Likelihood
 from remscale.model.linear import fit_linear
 from remscale.model.newton import invert
 from remscale.model.penalised import Solution
 from remscale.model.planning import Plan
-from remscale.model.smoothing import join_penalties
+from remscale.model.smoothing import band_penalty, join_penalties
 from remscale.model.spline import fit_spline
 
 State = dict[str, NDArray[Any]]
@@ -98,10 +98,7 @@ def _quadratic(spline: Solution) -> Quadratic:
     penalty = join_penalties(basis, spline.priors)
     prior = penalty.copy()
     for block, span in zip(basis.blocks, basis.spans, strict=True):
-        # A slope that was shrunk to nothing is no surer for that.
-        if block.shapes.size and not block.term.trendless:
-            slopes = span.start + np.flatnonzero(block.shapes[:, -1])
-            prior[slopes, slopes] = np.minimum(prior[slopes, slopes], LEVEL_PRECISION)
+        prior[span, span] = band_penalty(block, penalty[span, span], spline.information[span, span])
     return Quadratic(basis, spline.coefficients, spline.information, penalty, prior)
 
 

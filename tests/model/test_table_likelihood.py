@@ -1,0 +1,150 @@
+"""The Numba kernels and their PyTorch twin, against obvious NumPy and against per-event networks."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from sampled_cases import MIXED, ONE, everything, log_likelihoods, two_curves, write
+
+from remscale.data_specs.model import Model
+from remscale.model import likelihood_torch
+from remscale.model.basis import spline_basis
+from remscale.model.dream import NetworkTable
+from remscale.model.encoding import Encoder
+from remscale.model.information import cell_information, information_matrix, rarity_of
+from remscale.model.likelihood_torch import TorchLikelihood
+from remscale.model.sampled import Loaded, fit_loaded, load_shards
+
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    shards, values, offset = everything(tmp_path_factory.mktemp("mixed"), parts=3)
+    loaded = load_shards(shards, Model(terms=MIXED, device="cpu"), ONE)
+    design = loaded.plan.design
+    basis = spline_basis(design, loaded.totals, shards.n_events)
+    table = basis.table(np.random.default_rng(0).normal(size=basis.size) * 0.1)
+    return loaded, basis, table, values, offset
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng, shape: rng.normal(size=shape),
+        lambda rng, shape: rng.standard_cauchy(shape),
+        lambda rng, shape: np.floor(rng.pareto(0.7, shape)),
+        lambda rng, shape: -rng.lognormal(0, 4, shape),
+        lambda rng, shape: 1.7e9 + rng.integers(10**4, size=shape),
+        lambda rng, shape: rng.integers(2, size=shape) * 1e-20,
+        lambda rng, shape: np.where(rng.random(shape) < 0.9, 0, rng.random(shape)),
+    ],
+)
+def test_positions_are_interpolation_on_the_knots_rounded_to_256ths(tmp_path, draw):
+    values = draw(np.random.default_rng(1), (2, 5000))
+    loaded = load_shards(write(tmp_path, {"x": values}), Model(kind="spline"), ONE)
+    knots = loaded.plan.design.terms[0].axes[0].knots
+    assert (knots[0], knots[-1]) == (values.min(), values.max())
+    expected = 256 * np.interp(values, knots, np.arange(len(knots)))
+    assert np.abs(loaded.likelihood.encoder.read(0).positions[0] - expected).max() <= 0.5 + 1e-6
+
+
+def test_likelihood_equals_direct_evaluation(mixed):
+    loaded, _, table, values, offset = mixed
+    expected = log_likelihoods(loaded.plan.design.score(table, values) + offset).sum()
+    # Positions are rounded to 1/512 of the gap between knots.
+    assert loaded.likelihood.gradient(table)[0] == pytest.approx(expected, rel=1e-5)
+
+
+def test_gradient_equals_finite_differences(mixed):
+    loaded, _, table, _, _ = mixed
+    rng = np.random.default_rng(2)
+    likelihood = loaded.likelihood.weighted(
+        rng.poisson(1, loaded.likelihood.encoder.n_clusters).astype(np.uint8)
+    )
+    for cells in loaded.plan.design.cells.values():
+        direction = np.zeros(len(table))
+        direction[cells] = rng.normal(size=cells.stop - cells.start)
+        rise = (
+            likelihood.gradient(table + 1e-5 * direction)[0]
+            - likelihood.gradient(table - 1e-5 * direction)[0]
+        )
+        assert likelihood.gradient(table)[1] @ direction == pytest.approx(rise / 2e-5, rel=1e-5)
+
+
+def test_cluster_scores_are_the_gradients_of_single_clusters(mixed):
+    loaded, _, table, _, _ = mixed
+    n_clusters = loaded.likelihood.encoder.n_clusters
+    scores = loaded.likelihood.cluster_scores(table, n_clusters)
+    for cluster in (0, 7, n_clusters - 1):
+        alone = (np.arange(n_clusters) == cluster).astype(np.uint8)
+        assert_allclose(scores[cluster], loaded.likelihood.weighted(alone).gradient(table)[1], atol=1e-12)
+
+
+@pytest.mark.parametrize("backend", ["numba", *DEVICES])
+@pytest.mark.parametrize("share", [1e6, 2e-3], ids=["every contrast", "a sample"])
+def test_information_equals_differences_of_the_gradient(mixed, backend, share):
+    loaded, basis, table, _, _ = mixed
+    likelihood, design = loaded.likelihood, loaded.plan.design
+    every = likelihood.contrasts(table, np.full(design.size, 1e12))
+    drawer = likelihood if backend == "numba" else torch_twin(loaded, backend)
+    contrasts = drawer.contrasts(table, share * rarity_of(design, cell_information(design, every)))
+    assert (len(contrasts.weight) < 0.6 * len(every.weight)) == (share < 1)
+    information = information_matrix(basis, contrasts, 1)
+    slopes = np.zeros(basis.size)
+    for block, span in zip(basis.blocks, basis.spans, strict=True):
+        slopes[[span.start + column for column in block.names]] = 1
+    for direction in (slopes, np.random.default_rng(3).normal(size=basis.size) * 0.3):
+        move = basis.table(direction)
+        fall = likelihood.gradient(table - 1e-5 * move)[1] - likelihood.gradient(table + 1e-5 * move)[1]
+        # Rounding to the 32 knots of a surface costs some percent, and so do a few thousand draws.
+        assert direction @ information @ direction == pytest.approx(
+            fall @ move / 2e-5, rel=0.1 if share < 1 else 0.04
+        )
+
+
+def torch_twin(loaded, device, room_bytes=10**9):
+    encoder = Encoder(loaded.likelihood.encoder.shards, loaded.plan, ONE)
+    return TorchLikelihood(encoder, 0, device, room_bytes)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("room_bytes", [10**9, 0], ids=["resident", "streamed"])
+def test_torch_twin_equals_the_numba_kernels(mixed, monkeypatch, device, room_bytes):
+    loaded, _, table, _, _ = mixed
+    monkeypatch.setattr(likelihood_torch, "_SLAB_VALUES", 100_000)
+    weights = np.random.default_rng(4).poisson(1, loaded.likelihood.encoder.n_clusters).astype(np.uint8)
+    ours, twin = loaded.likelihood, torch_twin(loaded, device, room_bytes)
+    assert len(twin.parts) == 2
+    assert_allclose(twin.control_totals(), loaded.totals, atol=1e-8)
+    for one, other in ((ours, twin), (ours.weighted(weights), twin.weighted(weights))):
+        assert other.gradient(table)[0] == pytest.approx(one.gradient(table)[0], rel=1e-12)
+        assert_allclose(other.gradient(table)[1], one.gradient(table)[1], atol=1e-9)
+        assert_allclose(other.cluster_scores(table, 50), one.cluster_scores(table, 50), atol=1e-9)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_torch_twin_trains_the_same_model(mixed, device):
+    loaded, settings = mixed[0], Model(terms=MIXED, architecture=(16, 64))
+    twin = fit_loaded(Loaded(loaded.plan, torch_twin(loaded, device, 0), loaded.totals), settings).effects()
+    ours = fit_loaded(loaded, settings).effects()
+    assert np.abs((twin["estimate"] - ours["estimate"]) / (ours["upper"] - ours["lower"])).mean() < 0.02
+
+
+def test_table_path_agrees_with_networks_run_on_every_event(tmp_path):
+    shards, values = two_curves(tmp_path, 4000, members=3)
+    loaded = load_shards(shards, Model(device="cpu"), ONE)
+    filler = NetworkTable(loaded.plan.design, (128, 256, 64), 0, np.zeros(loaded.plan.design.size))
+    networks = filler.networks
+    with torch.no_grad():
+        networks.parameters()[-2].normal_(generator=torch.Generator().manual_seed(0))
+    slow = filler.per_event_log_likelihood(torch.tensor(np.array(list(values.values())).T))
+    effects = networks(filler.inputs, networks.parameters())
+    assert effects.std(1).min() > 0.3
+    fast, ascent = loaded.likelihood.batch_gradient(
+        loaded.likelihood.encoder.read(0), filler.table(effects.detach())
+    )
+    (expected,) = torch.autograd.grad(slow, networks.flat)
+    (gradient,) = torch.autograd.grad((effects * filler.pull_back(ascent)).sum(), networks.flat)
+    assert float(fast) == pytest.approx(float(slow.detach()), rel=1e-4)
+    assert (gradient - expected).norm() < 2e-3 * expected.norm()
