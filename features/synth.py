@@ -210,7 +210,7 @@ class Release:
 
 
 def synth(
-    folder: Path,
+    folder: Path | str,
     citations: int,
     seed: int = 0,
     *,
@@ -219,6 +219,7 @@ def synth(
     zipped: bool = False,
 ) -> Path:
     """Write a synthetic release with its planted effects, and return the path of its study file."""
+    folder = Path(folder)
     study = folder / "study.toml"
     ours = study.is_file() and study.read_text().startswith(_MARK)
     if not ours and any(

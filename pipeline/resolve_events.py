@@ -47,7 +47,7 @@ def judged_sql(database: Database, data: Data, rows: str) -> str:
     pair = "sender_key, receiver_key"
     # Among citations, a reference to something outside the data is a duplicate the second time too.
     counted = f"{LISTS_A_REFERENCE}" if citation else "reason IS NULL"
-    order = ", ".join(["reason NULLS FIRST", "time", *tie_breaks(extras)])
+    order = ", ".join(["reason IS NOT NULL", "time", "reason", *tie_breaks(extras)])
     return f"""
         SELECT * REPLACE (
             CASE WHEN {counted} AND row_number() OVER (PARTITION BY {pair}, {counted} ORDER BY {order}) > 1

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from remscale.api import fit
     from remscale.data_specs.errors import InputError
+    from remscale.features.synth import synth
     from remscale.model.dataset import ShardDataset
     from remscale.result import Result, load
     from remscale.study import Study
     from remscale.training import fit_shards
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Result", "ShardDataset", "Study", "fit", "fit_shards", "load"]
+__all__ = ["InputError", "Result", "ShardDataset", "Study", "fit", "fit_shards", "load", "synth"]
 
 # Loaded on first use, so that the command line starts at once and training needs only its own libraries.
 _HOMES = {
@@ -23,6 +24,7 @@ _HOMES = {
     "fit": "api",
     "fit_shards": "training",
     "load": "result",
+    "synth": "features.synth",
 }
 
 

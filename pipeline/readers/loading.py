@@ -63,7 +63,7 @@ def _workbook(path: Path, data: Data, wanted: Wanted) -> tuple[list[str], Batche
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_path(path)
+        book = CalamineWorkbook.from_path(path, load_merged_cells=False)
         sheets = [data.sheet] if data.sheet in book.sheet_names else book.sheet_names
         tables = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in sheets}
     except CalamineError as error:

@@ -1,0 +1,106 @@
+import logging
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from remscale import InputError, Study
+from remscale.features import embedding
+
+N = 40
+IDS = [f"{i:03}" for i in range(N)]
+EVENTS = pd.DataFrame({"sender": IDS[1:], "receiver": IDS[:-1]})
+NODES = pd.DataFrame({"id": IDS, "time": range(N)})
+WORDS = ["piston valve", "gene enzyme", "lens prism", "yarn loom"]
+
+
+def embedded(**keys):
+    study = Study.from_tables(EVENTS, **{"nodes": NODES, "terms": ["text_similarity"]} | keys)
+    return study, study.run("embed").vectors
+
+
+@pytest.mark.parametrize("form", ["columns", "lists", "csv", "float16"])
+def test_cosines_match_the_given_vectors_and_missing_is_not_zero(tmp_path, form):
+    given = (
+        np.random.default_rng(0)
+        .standard_normal((N, 384))
+        .astype("float16" if form == "float16" else "float64")
+    )
+    given[3], given[5] = 0, np.nan
+    order = np.random.default_rng(1).permutation(N - 1)
+    ids, rows = [IDS[i] for i in order], given[order]
+    source = pa.table(
+        {"id": ids} | ({"v": list(rows)} if form == "lists" else {f"v{k}": rows[:, k] for k in range(384)})
+    )
+    if form == "csv":
+        source.to_pandas().to_csv(tmp_path / "v.csv", index=False, sep=";", decimal=",")
+        source = tmp_path / "v.csv"
+    study, vectors = embedded(vectors=source)
+    given = np.vstack([given[:-1], np.full(384, np.nan)]).astype(float)
+    np.testing.assert_array_equal(vectors.raw(np.arange(N)), given)
+    a, b = np.indices((N, N)).reshape(2, -1)
+    with np.errstate(invalid="ignore"):
+        unit = given / np.linalg.norm(given, axis=1, keepdims=True)
+    np.testing.assert_allclose(vectors.cosine(a, b), (unit[a] * unit[b]).sum(1), atol=0.003)
+    np.testing.assert_array_equal(vectors.cosine_to(given[0], np.arange(N)), vectors.cosine(a[:N], b[:N]))
+    assert study.status()["embed"] == []
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"id": ["000", "000"], "x": [1.0, 2.0]}, "'000' has two different vectors"),
+        ({"id": ["zzz"], "x": [1.0]}, "no id is that of a node"),
+        ({"id": ["000"], "x": [1.0], "y": [np.nan]}, "'000' has empty or infinite"),
+        ({"id": ["000"], "x": ["a"]}, "numbers and nothing else"),
+        ({"id": ["000", "001"], "x": [[1.0], [1.0, 2.0]]}, "lengths"),
+    ],
+)
+def test_bad_vectors_are_refused(columns, message):
+    with pytest.raises(InputError, match=message):
+        embedded(vectors=pa.table(columns))
+
+
+def test_no_text_is_embedded_twice_across_nodes_runs_and_studies(tmp_path, tiny_model, monkeypatch):
+    seen, real = [], embedding.encode
+    monkeypatch.setattr(embedding, "encode", lambda model, texts: seen.extend(texts) or real(model, texts))
+    keys = {"embedding": {"model": str(tiny_model), "cache": tmp_path / "cache"}, "out": tmp_path / "a"}
+    nodes = NODES.assign(text=[*(WORDS * 10)[:-1], None])
+    study, vectors = embedded(nodes=nodes, **keys)
+    assert sorted(seen) == sorted(WORDS)
+    np.testing.assert_array_equal(vectors.raw(np.arange(4)), real(str(tiny_model), WORDS))
+    assert np.isnan(vectors.cosine(np.array([0]), np.array([N - 1]))).all()
+
+    nodes.loc[7, "text"] = "wafer gate"
+    embedded(nodes=nodes, **keys)
+    embedded(nodes=nodes, **keys | {"out": tmp_path / "b"})
+    assert sorted(seen) == sorted([*WORDS, "wafer gate"])
+
+    smallest = min((tmp_path / "cache").rglob("*.parquet"), key=lambda path: path.stat().st_size)
+    content = bytearray(smallest.read_bytes())
+    content[-20 - int.from_bytes(content[-8:-4], "little")] ^= 1
+    smallest.write_bytes(content)
+    embedded(nodes=nodes, **keys | {"out": tmp_path / "c"})
+    assert seen[5:] == ["wafer gate"]
+    assert study.verify() == []
+
+
+def test_the_default_model_agrees_with_its_stock_encoder(caplog):
+    import torch
+    from sentence_transformers import SentenceTransformer
+
+    from remscale.data_specs.study import Embedding
+    from remscale.features.embedding_encoder import Encoder
+
+    caplog.set_level(logging.ERROR)
+    try:
+        encoder = Encoder(Embedding().model, "cpu")
+    except InputError as error:
+        pytest.skip(str(error))
+    texts = [*WORDS, "A Naïve clamp for a 2-inch pipe. " * 60, "光学 lens", "x"]
+    stock = SentenceTransformer(Embedding().model, device="cpu").encode(texts)
+    assert encoder._tokenizer is not None
+    for ours in (encoder.encode(texts), Encoder(Embedding().model, "cpu", torch.bfloat16).encode(texts)):
+        unit = ours / np.linalg.norm(ours.astype(float), axis=1, keepdims=True)
+        np.testing.assert_allclose(unit @ unit.T, stock @ stock.T, atol=0.01)
