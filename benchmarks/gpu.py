@@ -23,9 +23,7 @@ def main() -> None:
         return
     n_events, resources = 10_000_000 if options.quick else options.events, Resources()
     print(f"{n_events:,} events on {torch.cuda.get_device_name()} and {resources.workers} cores")
-    print(
-        f"{'device':8}{'bands':10}{'load s':>8}{'fit s':>8}{'passes':>8}{'curve RMSE':>12}{'log-likelihood':>17}"
-    )
+    print("device  bands       load s   fit s  passes  curve RMSE   log-likelihood")
     with tempfile.TemporaryDirectory() as folder:
         small = write_known(Path(folder) / "warm", SEVEN, 50_000, 0)
         shards = write_known(Path(folder) / "shards", SEVEN, n_events, 1, workers=resources.workers)

@@ -37,13 +37,18 @@ class Known:
 
 SHAPES = {
     "paper": (Known(sender_effect), Known(receiver_effect)),
-    "step": (Known(lambda x: 0.8 * (x > 0.62), edge=0.62), Known(lambda x: -1.2 * (x > 0.23), edge=0.23)),
+    "step": (Known(lambda x: 0.6 * (x > 0.45), edge=0.45), Known(lambda x: -1.4 * (x > 0.71), edge=0.71)),
     "count": (
-        Known(lambda x: 1.5 * x / (x + 20), lambda v: np.floor(5 * ((1 - v) ** (-1 / 1.3) - 1)), count=True),
-        Known(lambda x: 0.3 * np.log1p(x), lambda v: np.floor(12 * ((1 - v) ** (-1 / 1.6) - 1)), count=True),
+        Known(
+            lambda x: 1.2 * np.tanh(np.sqrt(x) / 6), lambda v: np.floor(8 * ((1 - v) ** -0.7 - 1)), count=True
+        ),
+        Known(lambda x: -0.25 * np.log(4 + x), lambda v: np.floor(20 * ((1 - v) ** -0.55 - 1)), count=True),
     ),
-    "none": (Known(np.zeros_like), Known(np.zeros_like, ndtri)),
-    "bell": (Known(lambda x: np.exp(-(x**2)), ndtri), Known(lambda x: 0.7 * np.tanh(2 * x), ndtri)),
+    "none": (Known(np.zeros_like, np.sqrt), Known(np.zeros_like, ndtri)),
+    "bell": (
+        Known(lambda x: 1 / (1 + (x - 0.5) ** 2), ndtri),
+        Known(lambda x: 0.6 * np.logaddexp(0, 2 * x), ndtri),
+    ),
 }
 
 
@@ -67,7 +72,7 @@ def draw_known(
     controls: int = 1,
     correlation: float = 0.0,
 ) -> Block:
-    """Draw ten events for each sender. A Gaussian copula correlates one sender's cases, and keeps their law."""
+    """Draw ten events for each sender. A Gaussian copula correlates its cases, and keeps their law."""
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(first,)))
     event = np.arange(first, first + n_events)
     sender, values = event // 10, {}

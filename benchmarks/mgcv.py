@@ -1,4 +1,4 @@
-"""DREAM and splines against ``mgcv::bam(discrete = TRUE)`` with k = 40: curve error, and time of the fit call.
+"""DREAM and splines against ``mgcv::bam(discrete = TRUE)`` with k = 40: curve error, and time to fit.
 
 Our time includes reading the shards and choosing the smoothness; bam starts from data in memory.
 """

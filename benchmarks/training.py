@@ -60,7 +60,7 @@ def table_rate(shards: Shards, plan: Plan, batch_size: int) -> float:
 
 
 def per_event_rate(shards: Shards, plan: Plan, batch_size: int, seconds: float = 2.0) -> float:
-    """Give events per second with every network run on every member. Filling the first buffer is not timed."""
+    """Give events per second with every network run on every member. The first read is not timed."""
     filler, adam = _new_networks(plan)
     seen, start = -batch_size, 0.0
     for batch in ShardDataset(shards, batch_size=batch_size, buffer_groups=4):

@@ -30,8 +30,8 @@ def receiver_effect(x: Floats) -> Floats:
 class PaperSimulation:
     """A population of nodes, each with ``n_covariates`` attributes that are uniform on (0, 1).
 
-    Covariates ``x1``, ``x3``, ... are the sender's and ``x2``, ``x4``, ... the receiver's. They take the curves
-    of ``effects`` in turn. Controls are uniform over the other pairs of distinct nodes.
+    Covariates ``x1``, ``x3``, ... are the sender's and ``x2``, ``x4``, ... the receiver's. They take the
+    curves of ``effects`` in turn. Controls are uniform over the other pairs of distinct nodes.
 
     >>> simulation = PaperSimulation(n_nodes=100)
     >>> simulation.draw(1000).values["x1"].shape
@@ -64,7 +64,7 @@ class PaperSimulation:
         return np.sum([curve(values[name]) for name, curve in self.truth.items()], axis=0)
 
     def draw(self, n_events: int, *, first: int = 0) -> Block:
-        """Draw events ``first`` onwards. Draws that start elsewhere are independent: use one as held-out data."""
+        """Draw events ``first`` onwards. Draws that start elsewhere are independent, as for held-out data."""
         attributes = self._generator(_NODES).random((self.n_covariates, self.n_nodes))
         rng = self._generator(_EVENTS, first)
         # The rate of a pair is a sender's factor times a receiver's, so the two are drawn apart.

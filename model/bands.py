@@ -39,14 +39,14 @@ class Covariances:
 
 
 def covariances(likelihood: Likelihood, maximum: Quadratic, *, clustered: bool) -> Covariances:
-    """Give A^-1 and A^-1 (M + S) A^-1, for information H, penalty S, A = H + S and cluster scores' square M."""
+    """Give A^-1 and A^-1 (M + S) A^-1: S is the penalty, A the information plus S, M the meat."""
     basis, n_clusters = maximum.basis, likelihood.encoder.n_clusters
     model = invert(maximum.information + maximum.band_penalty)
     if not clustered or n_clusters < 2:
         return Covariances(model, None, n_clusters)
     n_rows = min(n_clusters, max(1024, _SCORE_CELLS // basis.design.size))
     scores = basis.pull_back(likelihood.cluster_scores(basis.table(maximum.coefficients), n_rows))
-    meat = scores.T @ scores + maximum.band_penalty
+    meat = scores.T @ scores + maximum.band_penalty * maximum.dispersion
     return Covariances(model, model @ meat @ model, n_clusters)
 
 
@@ -65,7 +65,7 @@ def readout(term: Term, totals: Floats, n_controls: int) -> Floats:
 
 
 def sandwich_margin(rows: Floats, span: slice, spread: Covariances) -> Floats:
-    """Give the half-width of the band for each row of ``rows``, which multiply the coefficients in ``span``."""
+    """Give the half-width of the band for ``rows``, which multiply the coefficients in ``span``."""
     variance = quadratic_form(rows, spread.model[span, span])
     if spread.clustered is not None:
         # Where data is thin, residuals are too small to measure it, so the model-based variance is a floor.
@@ -127,10 +127,11 @@ def bootstrap(likelihood: Likelihood, maximum: Quadratic, replicates: int, seed:
 
 
 def smoothing_bias(maximum: Quadratic) -> Floats:
-    """Give the covariance that refitting misses: the posterior's, less that of the estimate between samples."""
+    """Give the covariance that refitting misses: the posterior's, less the estimate's between samples."""
     inverse = invert(maximum.information + maximum.penalty)
     posterior = invert(maximum.information + maximum.band_penalty)
-    return posterior - inverse @ maximum.information @ inverse
+    root = np.sqrt(maximum.dispersion)
+    return (posterior - inverse @ maximum.information @ inverse) * np.outer(root, root)
 
 
 def gaussian_process_band(term: Term, refits: Floats) -> tuple[Floats, Floats]:

@@ -60,7 +60,7 @@ class Basis:
         return np.concatenate([gradient[..., cells[b.term.label]] @ b.matrix for b in self.blocks], axis=-1)
 
     def project(self, table: Floats, totals: Floats) -> Floats:
-        """Find the coefficients that come nearest to ``table``, but for a constant in each curve or surface."""
+        """Find the coefficients nearest to ``table``, but for a constant in each curve or surface."""
         parts = []
         for block in self.blocks:
             term, cells = block.term, self.design.cells[block.term.label]
@@ -83,7 +83,7 @@ def grid_weights(term: Term, totals: Floats) -> Floats:
 
 
 def spline_basis(design: Design, totals: Floats, n_events: int) -> Basis:
-    """Build the blocks. The number of breakpoints grows with the data, and smoothness is left to the penalty."""
+    """Build the blocks. Breakpoints multiply with the data, and smoothness is left to the penalty."""
     n_bends = int(np.clip(6 * n_events**0.2 * min(1, (8 / max(design.n_curves, 1)) ** 0.5), 20, 96))
     blocks = []
     for term in design.terms:
@@ -101,7 +101,7 @@ def spline_basis(design: Design, totals: Floats, n_events: int) -> Basis:
 
 
 def second_differences(places: Floats) -> tuple[Floats, Floats]:
-    """Give the matrix from values to second derivatives at inner knots, and the length that each stands for."""
+    """Give the matrix from values to second derivatives at inner knots, and the length of each."""
     slopes = np.diff(np.eye(len(places)), axis=0) / np.diff(places)[:, None]
     lengths = (places[2:] - places[:-2]) / 2
     return np.diff(slopes, axis=0) / lengths[:, None], lengths

@@ -1,8 +1,8 @@
 """Numba kernels for the information matrix of a table.
 
 An event's information is the sum over pairs of members of p_j p_l (x_j - x_l)(x_j - x_l)'. Each such pair is
-a contrast. Drawing contrasts in proportion to their leverage estimates the matrix at a cost that does not grow
-with the events or the controls, and takes every one where data is scarce.
+a contrast. Drawing contrasts in proportion to their leverage estimates the matrix at a cost that does not
+grow with the events or the controls, and takes every one where data is scarce.
 """
 
 import numpy as np
@@ -81,7 +81,7 @@ def cross_cells(one: Positions, other: Positions, weight: Floats, out: Floats) -
 
 @njit(cache=True, nogil=True)
 def cross_linear(cells: Positions, gaps: Floats, weight: Floats, out: Floats) -> None:
-    """Add the information between a term's cells and linear columns, whose ``gaps`` are (columns, contrasts)."""
+    """Add the information between a term's cells and linear columns, given as (columns, contrasts)."""
     for column in range(len(gaps)):
         for i in range(weight.size):
             if cells[0, i] != cells[1, i]:

@@ -24,11 +24,11 @@ class ShardDataset(IterableDataset[dict[str, torch.Tensor]]):
     """Shuffled batches of sampled risk sets, for ``DataLoader(dataset, batch_size=None)``.
 
     A batch holds ``values`` (events, members, columns), in natural units with NaN for missing; ``offset``
-    (events, members), which is -inf for padding; and ``event``, ``time`` and ``cluster``. Member 0 is the case.
+    (events, members), which is -inf for padding; and ``event``, ``time`` and ``cluster``. The case is first.
 
-    Row groups are read into a buffer a few at a time, one from each stretch of the period, so every batch mixes
-    early and late events. Each event comes exactly once an epoch, over all workers and ranks. Nothing is
-    repeated to even out the ranks: with ``DistributedDataParallel``, use its ``join``.
+    Row groups are read into a buffer a few at a time, one from each stretch of the period, so every batch
+    mixes early and late events. Each event comes exactly once an epoch, over all workers and ranks. Nothing
+    is repeated to even out the ranks: with ``DistributedDataParallel``, use its ``join``.
 
     Parameters
     ----------

@@ -1,7 +1,7 @@
 """The terms of a sampled model, and the layout of the one vector, the table, that holds their values.
 
-A curve takes ``CURVE_CELLS`` cells, one for each knot and one for a missing value. A surface takes a square of
-``SURFACE_SIDE``. A linear term takes one cell for each coefficient. Curves come first, then surfaces, then
+A curve takes ``CURVE_CELLS`` cells, one for each knot and one for a missing value. A surface takes a square
+of ``SURFACE_SIDE``. A linear term takes one cell for each coefficient. Curves come first, then surfaces, then
 linear terms. Splines and networks are two ways to fill the table, so they share all likelihood code.
 """
 

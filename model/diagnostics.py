@@ -98,7 +98,10 @@ class GoodnessOfFit:
                     fontsize=6.5,
                 )
                 label(axes, name, "", "observed / expected")
-        note = "Cumulative score residuals. A path that strays well past the dashed lines suggests an effect that changes with time: try x:time."
+        note = (
+            "Cumulative score residuals. A path that strays well past the dashed lines "
+            "suggests an effect that changes with time: try x:time."
+        )
         names = _worst(summary["largest_drift"])
         with panels(len(names), note=note) as (over_time, grid):
             for axes, name in zip(grid, names, strict=True):
@@ -156,7 +159,7 @@ def goodness_of_fit(fit: SampledFit, shards: Shards, resources: Resources) -> Go
     last = np.r_[time[1:] > time[:-1], True]  # tied events have no order, so only the end of a tie is shown
     for term, (residual, variance) in zip(design.terms, paths.cumsum(2), strict=True):
         total = max(variance[-1], 1e-300)
-        # A penalty leaves the total a little off zero. That is no drift, so it is spread over the information.
+        # A penalty leaves the total a little off zero. That is no drift, so it is taken out evenly.
         residuals[term.label] = ((residual - residual[-1] * variance / total) / np.sqrt(total))[last]
     return GoodnessOfFit(bins, time[last], residuals, shards.dated)
 

@@ -2,8 +2,8 @@
 
 A step runs the networks on the knots, which fills the table. One kernel then gives the gradient of a batch in
 the table, and autograd takes it from there, so the cost of an event does not depend on the networks' size.
-The roughness penalty is the one that a spline fit chose. Adam shapes the hidden layers; Newton's method on all
-events then solves the output layers, in which the likelihood is concave, so that the fit ends at a maximum.
+The roughness penalty is the one that a spline fit chose. Adam shapes the hidden layers; Newton's method on
+all events then solves the output layers, in which the likelihood is concave, so the fit ends at a maximum.
 """
 
 import time
@@ -163,7 +163,7 @@ def fit_dream(
 
 @contextmanager
 def _threads_for(filler: NetworkTable, workers: int) -> Iterator[None]:
-    """Give small networks one thread. PyTorch's threads spin while they wait, which on a busy machine is dear."""
+    """Give small networks one thread. PyTorch's spin while they wait, which on a busy machine is dear."""
     before = torch.get_num_threads()
     torch.set_num_threads(
         min(workers, 1 + len(filler.networks.flat) * filler.n_points // _PRODUCTS_PER_THREAD)

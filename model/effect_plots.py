@@ -89,16 +89,13 @@ def _round_ticks(axis: Axis) -> list[float]:
     """Pick well-spaced round numbers on a stretched scale, the roundest first."""
     low, high = axis.knots[0], axis.knots[-1]
     powers = 10.0 ** np.arange(np.floor(np.log10(max(abs(low), abs(high)))), -13, -1)
-    candidates = [
-        0.0,
-        *(sign * step * power for step in (1, 3, 5, 2) for power in powers for sign in (1, -1)),
-    ]
-    candidates += [float(f"{x:.{digits}g}") for digits in (2, 4) for x in axis.knots[::8]]
+    round_numbers = [0.0, *(sign * step * power for step in (1, 3) for power in powers for sign in (1, -1))]
+    others = [float(f"{x:.{digits}g}") for digits in (1, 2, 4) for x in axis.knots[::8]]
     whole = (axis.knots % 1 == 0).all()
     ticks: dict[float, float] = {}
-    for x in candidates:
+    for x in (*round_numbers, *others):
         place = float(np.interp(x, axis.knots, axis.places))
-        if low <= x <= high and not (whole and x % 1) and all(abs(place - p) > 0.14 for p in ticks.values()):
+        if low <= x <= high and not (whole and x % 1) and all(abs(place - p) > 0.17 for p in ticks.values()):
             ticks[x] = place
     return sorted(ticks)
 

@@ -11,7 +11,7 @@ from remscale.model.knots import Floats
 from remscale.model.likelihood import Contrasts
 from remscale.model.passes import in_threads
 
-# Contrasts drawn for each cell of a curve. A breakpoint spans several cells, so its information is good to 3%.
+# Contrasts drawn for each cell of a curve. A breakpoint spans several cells, so it is good to some 3%.
 _DRAWS = 500
 
 

@@ -83,7 +83,7 @@ def _choose_scale(values: Floats, repeats: NDArray[np.intp]) -> tuple[float, flo
         return low, 0.0
     finest = max(np.diff(values).min(), (high - low) * 1e-12)
     widths = np.geomspace(high - low, finest, 2 + int(np.log2((high - low) / finest)))
-    # Far from its centre, asinh is a logarithm: these are log(x - low + w), its mirror image, and both at once.
+    # Far from its centre, asinh is a logarithm: so, log(x - low + w), both tails at once, and a left tail.
     middle = points[len(points) // 2]
     scales = [(low, 0.0)]
     scales += [scale for w in widths for scale in ((low - w, w / 100), (middle, w), (high + w, w / 100))]

@@ -93,7 +93,7 @@ class Cells:
 
 
 class TorchLikelihood(Likelihood):
-    """``Likelihood``, on ``device``. ``room_bytes`` is the memory there for events: by default, most of it."""
+    """``Likelihood``, on ``device``. Events may take ``room_bytes`` there: by default, most of its memory."""
 
     def __init__(self, encoder: Encoder, seed: int, device: str, room_bytes: int | None = None) -> None:
         super().__init__(encoder, seed)

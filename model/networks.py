@@ -39,7 +39,7 @@ class Networks:
         return [piece.view(shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
 
     def features(self, inputs: Tensor, parameters: Sequence[Tensor], masks: Sequence[Tensor] = ()) -> Tensor:
-        """Run the hidden layers on ``inputs`` (networks, points, 2). ``masks`` multiply each layer's output."""
+        """Run the hidden layers on ``inputs`` (networks, points, 2). ``masks`` multiply each layer."""
         hidden = inputs
         for layer in range(len(self.layers)):
             z = torch.baddbmm(parameters[2 * layer + 1], hidden, parameters[2 * layer])

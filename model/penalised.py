@@ -52,7 +52,7 @@ def maximise_penalised(
     *,
     select: bool = True,
 ) -> Solution:
-    """Climb from ``coefficients``, near which ``contrasts`` were drawn. With ``select``, choose the penalty too."""
+    """Climb from ``coefficients``, near which ``contrasts`` were drawn. ``select`` moves the penalty too."""
     design, workers = likelihood.design, likelihood.encoder.workers
     information = information_matrix(basis, contrasts, workers)
     priors = priors or initial_priors(basis, information)

@@ -113,7 +113,8 @@ def _check(effect: Effect, survey: Survey, columns: dict[str, Column], settings:
     one_sided = extent.control_above != extent.control_below
     if not one_sided or settings.kind == "linear" or columns[effect.label].levels is not None:
         return []  # Newton's method finds what separates in a linear model
-    reason = f"separates cases from controls: no control is {'below' if extent.control_above else 'above'} its case"
+    side = "below" if extent.control_above else "above"
+    reason = f"separates cases from controls: no control is {side} its case"
     if effect.linear:
         raise unidentified(effect.label, reason)
     return [f"{effect.label!r} {reason}. The sign of its effect can be trusted, and its size cannot."]

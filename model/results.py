@@ -13,9 +13,8 @@ from remscale.model.knots import Floats
 from remscale.model.likelihood import Likelihood
 from remscale.model.newton import invert
 from remscale.model.planning import Plan
+from remscale.model.spline import FEW_CLUSTERS
 from remscale.model.training import Estimate, estimate
-
-_FEW_CLUSTERS = 30
 
 
 def describe(
@@ -71,7 +70,7 @@ def describe(
                 )
 
     notes = [*plan.notes, *point.notes]
-    if settings.bands != "none" and encoder.n_clusters < _FEW_CLUSTERS:
+    if settings.bands != "none" and encoder.n_clusters < FEW_CLUSTERS:
         notes.append(
             f"There are only {encoder.n_clusters} clusters, so bands and clustered standard errors are rough."
         )

@@ -10,7 +10,7 @@ from remscale.model.knots import Floats
 
 @dataclass(frozen=True, slots=True)
 class Roughness:
-    """For values on a term's grid: ``centring`` makes them an effect, whose penalty is |root @ effect|^2 / 2."""
+    """``centring`` makes values on a term's grid an effect, with penalty |root @ effect|^2 / 2."""
 
     centring: Floats
     root: Floats

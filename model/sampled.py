@@ -64,10 +64,11 @@ def fit_sampled(
 
 
 def load_shards(shards: Shards, settings: Model, resources: Resources, *, by_sender: bool = False) -> Loaded:
-    """Make the two passes that come before any fitting. ``by_sender`` keeps the shards' clusters regardless."""
+    """Make the two passes that come before fitting. ``by_sender`` keeps the shards' clusters regardless."""
     if settings.kind not in SAMPLED_KINDS:
         raise InputError(
-            f"kind = {settings.kind!r} needs the whole risk set, which shards do not hold. Choose from: {', '.join(SAMPLED_KINDS)}."
+            f"kind = {settings.kind!r} needs the whole risk set, which shards do not hold. "
+            f"Choose from: {', '.join(SAMPLED_KINDS)}."
         )
     with own_threads():
         plan = make_plan(shards, settings, resources)

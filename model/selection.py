@@ -42,7 +42,7 @@ class CrossValidation:
         return self.settings[int(self.mean.argmin())]
 
     def table(self) -> dict[str, NDArray[Any]]:
-        """Give each candidate's loss, and its excess over the best, whose standard error is paired by fold."""
+        """Give each candidate's loss, and its excess over the best, with errors paired by fold."""
         gaps, root = self.losses - self.losses[self.mean.argmin()], np.sqrt(self.losses.shape[1])
         return {
             "architecture": np.array(self.names),

@@ -21,6 +21,7 @@ _WINDOW = 0.05  # of the local prior: a standard deviation, as a share of the cu
 _PULL = 0.1  # degrees of freedom that hold a local strength to the curve's own
 _LOCAL_COST = 3.0  # log marginal likelihood by which the local prior must win, having more to adjust
 _BAND_FLOOR = 0.1  # of a curve's information on bending
+_BAND_DOUBT = 0.3  # the smooth prior is sure of its cut-off, and curves are seldom equally smooth all along
 _ITERATIONS = 25
 _SETTLED = 0.02  # change in degrees of freedom
 _WEAKEST = 1e-9
@@ -36,6 +37,7 @@ class Prior:
     wave_strengths: Floats | None = None
     factor: Floats | float = 1.0  # of the local prior, over the even one
     is_local: bool = False
+    dispersion: float = 1.0  # by which correlation within clusters multiplies the variance of its score
 
 
 def join_penalties(basis: Basis, priors: tuple[Prior, ...]) -> Floats:
@@ -64,18 +66,23 @@ def update_priors(
         if block.shapes.size:
             # What the data says about this block, with the others integrated out.
             precision = invert(covariance[span, span])
-            prior = _choose(block, _Evidence(precision - prior.penalty, precision @ estimate[span]), prior)
+            scale = prior.dispersion
+            evidence = _Evidence((precision - prior.penalty) / scale, precision @ estimate[span] / scale)
+            chosen = _choose(block, evidence, prior)
+            prior = replace(chosen, penalty=chosen.penalty * scale, dispersion=scale)
         updated.append(prior)
     return tuple(updated)
 
 
-def band_penalty(block: Block, penalty: Floats, information: Floats) -> Floats:
-    """Loosen a penalty for drawing bands. A slope or a bend that was shrunk to nothing is no surer for that."""
-    penalty, n_bends = penalty.copy(), len(block.bends)
+def band_penalty(block: Block, prior: Prior, information: Floats) -> Floats:
+    """Loosen a penalty for drawing bands. A slope or a bend shrunk to nothing is no surer for that."""
+    penalty, n_bends = prior.penalty.copy(), len(block.bends)
     if block.shapes.size and not block.term.trendless:
         slopes = np.flatnonzero(block.shapes[:, -1])
         penalty[slopes, slopes] = np.minimum(penalty[slopes, slopes], LEVEL_PRECISION)
     if n_bends:
+        if not prior.is_local:
+            penalty[:n_bends, :n_bends] *= _BAND_DOUBT
         # Add the prior variance under which a curve would keep about one degree of freedom beyond its slope.
         bends, lengths = slice(n_bends), block.shapes[:n_bends, 0]
         floor = _BAND_FLOOR * (np.diag(information)[bends] / lengths).sum() * lengths + _WEAKEST
@@ -139,7 +146,7 @@ def _choose(block: Block, evidence: _Evidence, prior: Prior) -> Prior:
 
 
 def _waves(block: Block) -> tuple[Floats, Floats]:
-    """Give the change of basis from waves of the second derivative, and about how many half-periods each has."""
+    """Give the change of basis from waves of the second derivative, and each one's half-periods."""
     n_bends = len(block.bends)
     root = np.sqrt(block.shapes[:n_bends, 0])
     derivative = np.diag(1 / root)

@@ -11,7 +11,11 @@ from remscale.model.likelihood import Contrasts, Likelihood
 from remscale.model.newton import invert, screen_terms
 from remscale.model.penalised import Solution, draw_contrasts, maximise_penalised
 from remscale.model.planning import Plan
+from remscale.model.smoothing import Prior
 
+FEW_CLUSTERS = 30
+_POOLS = 512  # of clusters, enough to measure a variance to 6%
+_OVERDISPERSED = 1.2
 _NEARLY_COLLINEAR = 500  # variance inflation
 
 
@@ -24,18 +28,40 @@ def fit_spline(
     table = np.zeros(design.size) if start is None else basis.table(basis.project(start, totals))
     expected, priors = _expected_information(plan, totals, n_events), None
     pilot = likelihood.pilot()
+    share = pilot.n_events / n_events if pilot else 1.0
     if pilot and start is None:
         # A share of the events brings the fit near enough for a few passes over them all to finish it.
-        share = pilot.n_events / n_events
         contrasts = draw_contrasts(pilot, table, expected * share)
         rough = maximise_penalised(pilot, _steadied(basis), np.zeros(basis.size), contrasts)
-        table, priors = rough.table, rough.priors
+        table, priors = rough.table, _with_dispersion(pilot, rough, 1.0) or rough.priors
         expected = cell_information(design, rough.contrasts) / share
     contrasts = draw_contrasts(likelihood, table, expected)
     screened, notes = _screen(basis, contrasts)
     priors = priors if screened.size == basis.size else None
-    coefficients = screened.project(table, totals)
-    return maximise_penalised(likelihood, screened, coefficients, contrasts, priors), notes
+    first = maximise_penalised(likelihood, screened, screened.project(table, totals), contrasts, priors)
+    if priors or not (priors := _with_dispersion(pilot or likelihood, first, share)):
+        return first, notes
+    second = maximise_penalised(likelihood, screened, first.coefficients, first.contrasts, priors)
+    return replace(second, trace=first.trace + second.trace), notes
+
+
+def _with_dispersion(likelihood: Likelihood, solution: Solution, share: float) -> tuple[Prior, ...] | None:
+    """Measure how far clustering inflates each term's variance, on a ``share`` of the solution's events.
+
+    Taken as independent, correlated events would pass for detail in a curve. None: they are not correlated.
+    """
+    encoder, basis = likelihood.encoder, solution.basis
+    if encoder.by_event or encoder.n_clusters < FEW_CLUSTERS:
+        return None
+    scores = basis.pull_back(likelihood.cluster_scores(solution.table, min(encoder.n_clusters, _POOLS)))
+    priors = []
+    for prior, span in zip(solution.priors, basis.spans, strict=True):
+        information = solution.information[span, span]
+        inverse = invert(information + prior.penalty)
+        found = ((scores[:, span] @ inverse) * scores[:, span]).sum() / share
+        ratio = found / max((inverse * information).sum(), 1e-300)
+        priors.append(replace(prior, dispersion=float(ratio) if ratio > _OVERDISPERSED else 1.0))
+    return tuple(priors) if any(prior.dispersion > 1 for prior in priors) else None
 
 
 def _expected_information(plan: Plan, totals: Floats, n_events: int) -> Floats:

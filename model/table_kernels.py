@@ -1,7 +1,7 @@
 """Numba kernels that read from the table and add to its gradient.
 
 A position is 16 bits: the knot at or below a value, then the share of the way to the next, in 256ths. Arrays
-are laid out (inputs, members, events), so that each inner loop streams through memory against one small table.
+are laid out (inputs, members, events), so each inner loop streams through memory against one small table.
 Indices are unsigned, which spares Numba its check for negative ones.
 """
 

@@ -1,4 +1,4 @@
-"""The point fit of each kind of sampled model, which bands and cross-validation repeat on weighted clusters."""
+"""The point fit of each sampled model, which bands and cross-validation repeat on weighted clusters."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -30,6 +30,7 @@ class Quadratic:
     information: Floats
     penalty: Floats
     band_penalty: Floats  # no stronger than `penalty`: the prior under which smoothing bias is allowed for
+    dispersion: Floats  # for each coefficient: its penalty over its prior precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +98,10 @@ def _quadratic(spline: Solution) -> Quadratic:
     basis = spline.basis
     penalty = join_penalties(basis, spline.priors)
     prior = penalty.copy()
-    for block, span in zip(basis.blocks, basis.spans, strict=True):
-        prior[span, span] = band_penalty(block, penalty[span, span], spline.information[span, span])
-    return Quadratic(basis, spline.coefficients, spline.information, penalty, prior)
+    for block, span, own in zip(basis.blocks, basis.spans, spline.priors, strict=True):
+        prior[span, span] = band_penalty(block, own, spline.information[span, span])
+    dispersion = np.repeat([own.dispersion for own in spline.priors], [len(b.fixed) for b in basis.blocks])
+    return Quadratic(basis, spline.coefficients, spline.information, penalty, prior, dispersion)
 
 
 def _linear_estimate(likelihood: Likelihood, start: Floats | None) -> Estimate:
@@ -113,7 +115,9 @@ def _linear_estimate(likelihood: Likelihood, start: Floats | None) -> Estimate:
             Block(term, np.eye(len(kept))[:, kept], np.zeros(len(names)), np.zeros((len(names), 0)), names)
         )
     information, none = invert(fit.covariance[np.ix_(fit.kept, fit.kept)]), np.zeros((fit.kept.sum(),) * 2)
-    maximum = Quadratic(Basis(design, tuple(blocks)), fit.estimate[fit.kept], information, none, none)
+    maximum = Quadratic(
+        Basis(design, tuple(blocks)), fit.estimate[fit.kept], information, none, none, np.ones(len(none))
+    )
     names = [name for term in design.terms for name in term.names]
     unbounded = frozenset(name for name, flag in zip(names, fit.unbounded, strict=True) if flag)
     return Estimate(fit.estimate, fit.log_likelihood, maximum, fit.trace, fit.notes, unbounded)

@@ -84,7 +84,7 @@ def two_curves(root, n_events=20_000, seed=0, members=2, **options):
 
 
 def everything(root, n_events=6000, seed=0, **options):
-    """Ragged risk sets with offsets, a missing value, levels and an interaction. Returns the true offsets too."""
+    """Ragged risk sets with offsets, a missing value, levels and an interaction."""
     rng = np.random.default_rng(seed)
     shape = (4, n_events)
     values = {"a": rng.random(shape), "b": rng.normal(size=shape), "c": rng.normal(size=shape)}

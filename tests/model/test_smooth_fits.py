@@ -277,7 +277,7 @@ import sys
 from importlib.abc import MetaPathFinder
 
 class Absent(MetaPathFinder):
-    names = {{"pandas", "duckdb", "dask", "distributed", "pydantic", "sentence_transformers", "psutil", "xxhash"}}
+    names = {{"pandas", "duckdb", "dask", "distributed", "pydantic", "sentence_transformers", "xxhash"}}
     def find_spec(self, name, path, target=None):
         if name.split(".")[0] in self.names:
             raise ModuleNotFoundError(name, name=name)

@@ -82,7 +82,7 @@ def test_cluster_scores_are_the_gradients_of_single_clusters(mixed):
 
 
 @pytest.mark.parametrize("backend", ["numba", *DEVICES])
-@pytest.mark.parametrize("share", [1e6, 2e-3], ids=["every contrast", "a sample"])
+@pytest.mark.parametrize("share", [1e6, 0.02], ids=["every contrast", "a sample"])
 def test_information_equals_differences_of_the_gradient(mixed, backend, share):
     loaded, basis, table, _, _ = mixed
     likelihood, design = loaded.likelihood, loaded.plan.design
@@ -94,12 +94,18 @@ def test_information_equals_differences_of_the_gradient(mixed, backend, share):
     slopes = np.zeros(basis.size)
     for block, span in zip(basis.blocks, basis.spans, strict=True):
         slopes[[span.start + column for column in block.names]] = 1
-    for direction in (slopes, np.random.default_rng(3).normal(size=basis.size) * 0.3):
+    directions = [slopes]
+    for block, span in zip(basis.blocks, basis.spans, strict=True):
+        directions.append(np.zeros(basis.size))
+        # On a surface's 32 knots, rounding inflates the roughest patterns, so its smoothest is taken.
+        rough = np.random.default_rng(3).normal(size=len(block.fixed))
+        directions[-1][span] = block.shapes[:, -1] if block.term.form == "surface" else rough
+    for direction in directions:
         move = basis.table(direction)
         fall = likelihood.gradient(table - 1e-5 * move)[1] - likelihood.gradient(table + 1e-5 * move)[1]
-        # Rounding to the 32 knots of a surface costs some percent, and so do a few thousand draws.
+        # Rounding to knots costs about a percent, and some 5,000 draws several.
         assert direction @ information @ direction == pytest.approx(
-            fall @ move / 2e-5, rel=0.1 if share < 1 else 0.04
+            fall @ move / 2e-5, rel=0.1 if share < 1 else 0.02
         )
 
 
