@@ -34,6 +34,7 @@ class Data:
     infer_entry: bool = False
     recipient_separator: str | None = None
     control_suffix: str | tuple[str, ...] = "_2"
+    ignore_case: bool | None = None  # of ids; None: it counts, unless e-mail addresses differ in it alone
     # How a table is spelt, where the file does not settle it.
     header: tuple[str, ...] = ()
     sheet: str | None = None
@@ -68,6 +69,11 @@ class Data:
     @property
     def kind(self) -> str:
         return self.network or "citation"
+
+    @property
+    def spelling(self) -> tuple[Any, ...]:
+        """What decides how the ids and numbers of any table are read."""
+        return self.is_patents, self.columns, self.ignore_case, self.sheet, self.encoding, self.decimal
 
     @property
     def is_patents(self) -> bool:

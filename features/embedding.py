@@ -177,7 +177,8 @@ def _write_tasks(database: Database, network: Network, scratch: Path) -> list[Pa
     texts = database.parquet(
         [network.snapshot.path(s["parts"]["texts"]) for s in sources if "texts" in s["parts"]]
     )
-    taken, paths = np.zeros(wanted.size, bool), []
+    taken = np.zeros(wanted.size, bool)
+    paths: list[Path] = []
     for batch in database.batches(
         f"SELECT text_key AS key, text FROM {texts} WHERE text_key IN (FROM wanted)", 2**16
     ):

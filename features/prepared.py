@@ -92,7 +92,7 @@ def shards_of_prepared(
             )
 
         block = Block(
-            *(batch[name].to_numpy() for name in ("event", "time", "cluster")),
+            **{name: batch[name].to_numpy() for name in ("event", "time", "cluster")},
             risk_set_size=np.zeros(batch.num_rows, np.int64),
             n_members=np.full(batch.num_rows, members, np.int16),
             sender=nodes("sender")[: members if "sender#1" in stored else 1],

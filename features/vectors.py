@@ -15,7 +15,7 @@ def quantise(vectors: NDArray[Any]) -> NDArray[np.int8]:
     """Scale each row to fill [-127, 127], which leaves its cosines alone, and round it."""
     if vectors.dtype == np.int8:
         return vectors
-    values = vectors.astype(np.float64 if vectors.itemsize > 4 else np.float32)
+    values: NDArray[Any] = vectors.astype(np.float64 if vectors.itemsize > 4 else np.float32)
     largest = np.abs(values).max(axis=1, keepdims=True)
     values /= np.where(largest > 0, largest, 1)
     return np.rint(np.multiply(values, 127, out=values), out=values).astype(np.int8)

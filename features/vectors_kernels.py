@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import carray, njit, types
+from numba import carray, extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 _AHEAD = 12
+intrinsic: Any = extending.intrinsic  # its stubs keep the typing context as a parameter
 
 
 @intrinsic

@@ -60,9 +60,8 @@ def own_vectors(
         vectors=None,
     )
     paths = expand(Path(save_frames(replace(spelling, vectors=source), folder.scratch).vectors), "vectors")
-    patents = network.snapshot.content["patents"]
     with connect(folder.scratch, resources, share=0.4) as database:
-        define_ids(database, patents=patents)
+        define_ids(database, spelling)
 
         def import_file(path: Path) -> dict[str, Any]:
             record = {
@@ -70,7 +69,7 @@ def own_vectors(
                 "stamp": stamp(path),
                 "hash": content_hash(path, known.get(str(path), {})),
             }
-            name = f"source-{digest(record['hash'], patents, spelling.columns, spelling.decimal, spelling.sheet, spelling.encoding)}.txt"
+            name = f"source-{digest(record['hash'], spelling.spelling)}.txt"
             if (index := folder.find(name)) and chunk_parts(folder, index.info["chunks"]) is None:
                 folder.discard(index)
 

@@ -5,6 +5,7 @@ beside the key. Patent numbers are normalised here for every format.
 """
 
 from remscale.data_specs.patents import SERIES
+from remscale.data_specs.study import Data
 from remscale.pipeline.database import Database
 
 _SERIES = "[" + ", ".join(f"'{prefix}'" for prefix in SERIES) + "]"
@@ -12,14 +13,16 @@ _PREFIX = "|".join(filter(None, SERIES))
 
 _COMMON = """
 CREATE MACRO text_key(text) AS -1 - (md5_number_lower(text) >> 1)::BIGINT;
-CREATE MACRO tidy(text) AS nfc_normalize(trim(coalesce(text, '')));
+CREATE MACRO tidy(text) AS nfc_normalize(trim(replace(coalesce(text, ''), chr(160), ' '), ' ' || chr(9) || chr(0)));
 CREATE MACRO plain_key(id) AS
-    CASE WHEN regexp_full_match(id, '0|[1-9][0-9]{0,17}') THEN id::BIGINT ELSE text_key(id) END;
-CREATE MACRO spare_text(key, raw) AS CASE WHEN key < 0 THEN tidy(raw) END;
+    CASE WHEN regexp_full_match(id, '0|[1-9][0-9]{{0,17}}') THEN id::BIGINT ELSE text_key(id) END;
+CREATE MACRO tidy_id(raw) AS {folded};
+CREATE MACRO spare_text(key, raw) AS CASE WHEN key < 0 THEN tidy_id(raw) END;
 """
 
 _PLAIN = """
-CREATE MACRO id_key(raw) AS plain_key(tidy(raw));
+CREATE MACRO id_key(raw) AS
+    CASE WHEN regexp_full_match(raw, '[1-9][0-9]{0,17}') THEN raw::BIGINT ELSE plain_key(tidy_id(raw)) END;
 CREATE MACRO id_of(key, text) AS CASE WHEN key < 0 THEN text ELSE key::VARCHAR END;
 """
 
@@ -49,6 +52,7 @@ CREATE MACRO id_of(key, text) AS
 """
 
 
-def define_ids(database: Database, *, patents: bool) -> None:
+def define_ids(database: Database, data: Data) -> None:
     """Create ``id_key(raw)``, ``spare_text(key, raw)`` and their inverse, ``id_of(key, text)``."""
-    database.run(_COMMON + (_PATENT if patents else _PLAIN))
+    folded = "lower(tidy(raw))" if data.ignore_case else "tidy(raw)"
+    database.run(_COMMON.format(folded=folded) + (_PATENT if data.is_patents else _PLAIN))

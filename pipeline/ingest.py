@@ -56,7 +56,7 @@ def ingest(
     files = list_sources(data)
     try:
         with connect(folder.scratch, resources) as database:
-            define_ids(database, patents=data.is_patents)
+            define_ids(database, data)
             request = Request(data, categories)
             # DuckDB already reads one table on every core; XML is parsed by one.
             weeks = sum(file.reader == "weekly-xml" for file in files)
@@ -88,7 +88,7 @@ def ingest(
         _check_set_aside(data, content)
     names = {name for record in records for name in (record["index"], *record["parts"].values())}
     parts += filter(None, map(folder.find, sorted(names)))
-    content |= {"source": str(data.source), "sources": records, "patents": data.is_patents}
+    content |= {"source": str(data.source), "sources": records}
     _report(old, content)
     return Network(folder.commit(key or digest(content), content, parts))
 

@@ -53,7 +53,16 @@ def resolve(
     infer = _infers_entry(database, data, has_nodes="nodes" in staged, timed=timed)
 
     # What else, besides the staged rows, decides a partition.
-    rules = digest(data.kind, data.types, data.withdrawn, infer, event_columns, attributes, partition_events)
+    rules = digest(
+        data.kind,
+        data.ignore_case,
+        data.types,
+        data.withdrawn,
+        infer,
+        event_columns,
+        attributes,
+        partition_events,
+    )
     comparable = old is not None and old.snapshot.content["rules"] == rules
     starts = [partition.start for partition in old.partitions] if old and comparable else [-math.inf]
     reach, scoped = Reach(0), False

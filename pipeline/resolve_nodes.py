@@ -91,6 +91,13 @@ def _refuse_conflicts(database: Database, data: Data) -> None:
         GROUP BY key HAVING count(DISTINCT (id, time, exit)) > 1 ORDER BY 1 LIMIT 1""")
     if conflict:
         raise InputError(f"{data.nodes}: id {conflict!r} has rows with different times. Keep one of them.")
+    if data.ignore_case is None:
+        twins = "SELECT min(id), max(id) FROM listed WHERE contains(id, '@') GROUP BY lower(id) HAVING min(id) < max(id)"
+        for upper, lower in database.run(f"{twins} ORDER BY 1 LIMIT 1"):
+            raise InputError(
+                f"{data.nodes or data.source}: the ids {upper!r} and {lower!r} differ only in letter case. In [data], "
+                "set ignore_case = true if they are one node, or false if they are two."
+            )
     if backwards := database.value("SELECT min(id) FROM listed WHERE exit < time"):
         raise InputError(f"{data.nodes}: id {backwards!r} exits before it enters. Correct its times.")
 

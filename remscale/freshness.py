@@ -58,7 +58,7 @@ def setting_inputs(stage: str, settings: Settings, states: States) -> Inputs:
     if stage == "embed":
         if data.vectors is None:
             return {"[embedding] model": digest(settings.embedding.model)}
-        return _settings("data", data, *SOURCE_KEYS)
+        return {"[data]": digest(data.spelling)}
     model = model_of(settings, states["ingest"])
     rows = _settings("sample", settings.sample) | {"[model] terms": digest(statistics_of(model.terms))}
     if stage == "features":

@@ -48,9 +48,9 @@ def top_receivers(
         raise InputError(f"The vector has {given.size} numbers, and the study's have {vectors.width}.")
     names = [name.strip() for name in (classes.split(";") if isinstance(classes, str) else classes)]
     with TemporaryDirectory() as scratch, connect(Path(scratch), study.resources) as database:
-        define_ids(database, patents=settings.data.is_patents)
+        define_ids(database, settings.data)
         if sender is not None:
-            sender = database.value("SELECT id_of(id_key($raw), tidy($raw))", raw=str(sender))
+            sender = database.value("SELECT id_of(id_key($raw), tidy_id($raw))", raw=str(sender))
         if settings.data.is_patents:
             # A full symbol is cut to the study's level; anything shorter is taken to be at that level.
             symbols = split_symbols("(SELECT '1' AS id, $code || '/' AS code)")

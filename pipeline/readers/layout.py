@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-from charset_normalizer import from_bytes
 
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.limits import MAX_LINE_BYTES
@@ -92,7 +91,7 @@ def no_header(rows: Sequence[Sequence[object]], wanted: Wanted) -> InputError:
             f"no column x has a twin x{missing[1:]} among {names[:12]}. Set control_suffix in [data]."
         )
     return InputError(
-        f"no column is named {missing!r}; its first full row is {names[:12]}. {suggest(missing, names)} "
+        f"no column is named {missing!r}. {suggest(missing, names)} "
         'Name your columns in [data], as in columns = { sender = "src" }. If the file has no header row, '
         'give one: header = ["sender", "receiver", "time"].'
     )
@@ -145,13 +144,10 @@ def find_layout(
 
 
 def _encoding_of(head: bytes) -> str:
-    whole_lines = (
-        head if len(head) < MAX_LINE_BYTES else head[: head.rfind(b"\n") // 2 * 2].rpartition(b"\n")[0]
-    )
-    match = from_bytes(whole_lines, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if match is None:
-        raise InputError('its encoding is not UTF-8, UTF-16 or Windows-1252. Set encoding = "..." in [data].')
-    return match.encoding
+    from bs4.dammit import UnicodeDammit
+
+    whole_lines = head if len(head) < MAX_LINE_BYTES else head[: head.rfind(b"\n")]
+    return UnicodeDammit(whole_lines, user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
 
 
 def _split(line: str, separator: str) -> list[str]:

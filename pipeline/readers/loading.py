@@ -63,9 +63,12 @@ def _workbook(path: Path, data: Data, wanted: Wanted) -> tuple[list[str], Batche
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_path(path, load_merged_cells=False)
+        book = CalamineWorkbook.from_path(path)
         sheets = [data.sheet] if data.sheet in book.sheet_names else book.sheet_names
-        tables = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in sheets}
+        tables = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in sheets
+        }
     except CalamineError as error:
         raise InputError(f"it is not a readable workbook ({error}). Save it again, or as CSV.") from None
     headers = {name: layout.find_header(rows[: layout.HEAD_ROWS], wanted) for name, rows in tables.items()}

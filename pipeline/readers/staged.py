@@ -87,5 +87,5 @@ def texts_sql(rows: str, *, key: str, text: str) -> str:
         SELECT key, text_key(text) AS text_key, text
         FROM (SELECT key, trim(CASE WHEN regexp_matches(raw, {untidy})
                                     THEN regexp_replace(raw, '[\\x00\\s]+', ' ', 'g') ELSE raw END) AS text
-              FROM (SELECT {key} AS key, {text} AS raw FROM {rows}))
+              FROM (SELECT {key} AS key, nfc_normalize({text}) AS raw FROM {rows}))
         WHERE text NOT IN ('', 'NULL', 'NA', '\\N')"""

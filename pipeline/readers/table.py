@@ -35,12 +35,12 @@ def read_id(cells: Cells, name: str) -> str:
 
 def _normal_id(cells: Cells, name: str) -> str:
     raw = read_id(cells, name)
-    return f"id_of(id_key({raw}), tidy({raw}))"
+    return f"id_of(id_key({raw}), tidy_id({raw}))"
 
 
 def _receiver_key(raw: str) -> str:
     """In two-mode data, a receiver is a different node from the sender that has the same id."""
-    return f"CASE WHEN tidy({raw}) = '' THEN text_key('') ELSE text_key(chr(0) || tidy({raw})) END"
+    return f"CASE WHEN tidy({raw}) = '' THEN text_key('') ELSE text_key(chr(0) || tidy_id({raw})) END"
 
 
 def _attributes(cells: Cells, *used: str) -> str:
@@ -82,14 +82,14 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
         if column := _optional(cells, "category"):
             extra["category"] = f"nullif(tidy({cells.text(column)}), '')"
         if data.recipient_separator:
-            listed = f"string_split(tidy({receiver}), {database.bind(data.recipient_separator)})"
+            listed = f"string_split(tidy_id({receiver}), {database.bind(data.recipient_separator)})"
             listed = (
                 f"list_distinct(list_filter(list_transform({listed}, lambda x: trim(x)), lambda x: x <> ''))"
             )
             rows = f"""(SELECT *, unnest(CASE WHEN len(recipients) = 0 THEN [''] ELSE recipients END) AS recipient
                         FROM (SELECT *, {listed} AS recipients FROM cells))"""
             receiver = "recipient"
-            message = f"concat_ws(chr(0), tidy({sender}), {extra.get('time', 0)}, list_sort(recipients))"
+            message = f"concat_ws(chr(0), tidy_id({sender}), {extra.get('time', 0)}, list_sort(recipients))"
             extra["cluster"] = f"text_key({message})"
         if column := _optional(cells, "cluster"):
             label = f"tidy({cells.text(column)})"
@@ -108,11 +108,9 @@ def read_nodes(database: Database, path: Path, request: Request) -> Iterator[Sta
         raw = read_id(cells, "id")
         key, mode, used = f"id_key({raw})", str(SENDS | RECEIVES), ["id", "entry", "exit", "text", "classes"]
         if data.two_mode:
-            column = cells.require(*spellings(data, "mode"))
-            role = f"lower(tidy({cells.text(column)}))"
-            cells.refuse(
-                column, f"{role} NOT IN ('sender', 'receiver')", "is neither 'sender' nor 'receiver'"
-            )
+            side = cells.require(*spellings(data, "mode"))
+            role = f"lower(tidy({cells.text(side)}))"
+            cells.refuse(side, f"{role} NOT IN ('sender', 'receiver')", "is neither 'sender' nor 'receiver'")
             key = f"CASE WHEN {role} = 'sender' THEN {key} ELSE {_receiver_key(raw)} END"
             mode = f"CASE WHEN {role} = 'sender' THEN {SENDS} ELSE {RECEIVES} END"
             used.append("mode")

@@ -113,6 +113,21 @@ def test_bad_input_names_the_file_and_the_cause(tmp_path, content, message):
         Study.from_tables(tmp_path / "e.csv", network="repeated").run("ingest")
 
 
+def test_utf8_is_never_taken_for_a_windows_encoding(tmp_path):
+    assert events_of(tmp_path / "e.csv", "sender,receiver,time\na,b,\u22121\n") == [("a", "b", -1)]
+
+
+def test_addresses_that_differ_in_case_are_one_node_or_two_as_the_study_says(tmp_path):
+    content = "sender,receiver,time\nAnn@x.org,b,1\nb,ann@x.org,2\n"
+    with pytest.raises(InputError, match="differ only in letter case"):
+        events_of(tmp_path / "e.csv", content)
+    assert events_of(tmp_path / "e.csv", content, ignore_case=True) == [
+        ("ann@x.org", "b", 1),
+        ("b", "ann@x.org", 2),
+    ]
+    assert events_of(tmp_path / "e.csv", content, ignore_case=False)[0][0] == "Ann@x.org"
+
+
 def test_a_cut_off_gzip_is_refused(tmp_path):
     with pytest.raises(InputError, match="cut off"):
         events_of(tmp_path / "e.csv.gz", gzip.compress(text().encode())[:-12])

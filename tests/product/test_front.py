@@ -191,7 +191,7 @@ def test_the_commands_of_a_patent_study(tmp_path, tiny_model):
 def test_make_train_needs_only_the_training_libraries(tmp_path):
     study = Study.open(synth(tmp_path, 4000, vectors=True))
     study.run("features")
-    absent = "duckdb dask distributed pandas pydantic sentence_transformers filelock httpx lxml xxhash charset_normalizer"
+    absent = "duckdb dask distributed pandas sentence_transformers filelock httpx lxml xxhash bs4"
     (tmp_path / "host").mkdir()
     for name in absent.split():
         (tmp_path / "host" / f"{name}.py").write_text(f"raise ModuleNotFoundError({name!r})")
