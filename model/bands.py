@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
 from remscale.model.design import CURVE_KNOTS, Term
@@ -97,7 +98,7 @@ def bootstrap(likelihood: Likelihood, maximum: Quadratic, replicates: int, seed:
     weights = np.array([resample_weights(likelihood.encoder.n_clusters, seed, r) for r in range(replicates)])
     inverse = invert(maximum.information + penalty)
 
-    def climb(points: Floats, which: Floats) -> tuple[Floats, Floats]:
+    def climb(points: Floats, which: NDArray[np.intp]) -> tuple[Floats, Floats]:
         values, gradients = likelihood.gradients(basis.table(points), weights[which])
         return values - quadratic_form(points, penalty) / 2, basis.pull_back(gradients) - points @ penalty
 

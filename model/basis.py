@@ -13,7 +13,7 @@ import numpy as np
 from remscale.model.design import CURVE_KNOTS, Design, Term
 from remscale.model.knots import Axis, Floats
 
-# The prior precision of a level. It is too weak to move an estimate, and keeps one that separates finite.
+# The least prior precision of a level or slope: enough only to keep one that separates finite.
 LEVEL_PRECISION = 0.01
 _SURFACE_BENDS = 7
 
@@ -89,7 +89,7 @@ def spline_basis(design: Design, totals: Floats, n_events: int) -> Basis:
     for term in design.terms:
         own = totals[design.cells[term.label]]
         if term.form == "linear":
-            fixed = np.isin(term.names, term.optional_names) * LEVEL_PRECISION
+            fixed = np.where(np.isin(term.names, term.optional_names), LEVEL_PRECISION, 0.0)
             blocks.append(
                 Block(term, np.eye(len(fixed)), fixed, np.zeros((len(fixed), 0)), dict(enumerate(term.names)))
             )
@@ -117,7 +117,7 @@ def without_trend(values: Floats, places: Floats, weights: Floats) -> Floats:
     """Remove the weighted mean and slope from each column of ``values``."""
     line = places - weights @ places
     values = values - weights @ values
-    return values - np.outer(line, (weights * line) @ values / max(weights @ line**2, 1e-300))
+    return values - np.outer(line, (weights * line) @ values / max(float(weights @ line**2), 1e-300))
 
 
 def diagonalise(matrix: Floats, penalty: Floats, metric: Floats) -> tuple[Floats, Floats]:
@@ -173,7 +173,8 @@ def _curve_block(term: Term, weights: Floats, n_bends: int) -> Block:
         matrix[CURVE_KNOTS, -1] = 1
         shapes = np.pad(shapes, ((0, 1), (0, 0)))
         names[matrix.shape[1] - 1] = term.missing_name
-    return Block(term, matrix, LEVEL_PRECISION * ~shapes.any(1), shapes, names, bends)
+    fixed = np.where(np.arange(len(shapes)) < len(bends), 0.0, LEVEL_PRECISION)
+    return Block(term, matrix, fixed, shapes, names, bends)
 
 
 def _margin(axis: Axis, weights: Floats) -> tuple[Floats, Floats]:
@@ -197,4 +198,4 @@ def _surface_block(term: Term, weights: Floats) -> Block:
     matrix[term.grid_cells()] = np.kron(rows, columns)
     down, across = np.repeat(row_roughness, columns.shape[1]), np.tile(column_roughness, rows.shape[1])
     shapes = np.column_stack([down, across, down + across == 0])
-    return Block(term, matrix, np.zeros(len(shapes)), shapes[:, shapes.any(0)])
+    return Block(term, matrix, np.full(len(shapes), LEVEL_PRECISION), shapes[:, shapes.any(0)])

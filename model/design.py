@@ -88,6 +88,16 @@ class Term:
             return np.arange(self.shape[0])
         return np.add.outer(np.arange(self.shape[0]) * SURFACE_SIDE, np.arange(self.shape[1])).ravel()
 
+    def network_points(self) -> NDArray[np.intp]:
+        """Give the points of the grid at which a network is run: for a surface, about every other knot."""
+        picks = [
+            np.arange(size)
+            if self.form == "curve" or axis.levels
+            else np.linspace(0, size - 1, min(size, 16)).round().astype(np.intp)
+            for axis, size in zip(self.axes, self.shape, strict=True)
+        ]
+        return np.ravel_multi_index(np.meshgrid(*picks, indexing="ij"), self.shape).ravel()
+
     def is_missing(self, values: Values) -> NDArray[np.bool_]:
         return reduce(np.logical_or, (np.isnan(values[axis.name]) for axis in self.axes))
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from remscale.data_specs.effects import TIME
 from remscale.model.design import Term
 from remscale.model.fitted import SampledFit, Shape
-from remscale.model.knots import Floats
+from remscale.model.knots import Floats, short
 from remscale.model.passes import count_readers, in_threads, member_offsets, read_inputs
 from remscale.pipeline.progress import progress
 from remscale.pipeline.resources import Resources
@@ -183,7 +183,7 @@ def _cut(term: Term, shape: Shape) -> tuple[Floats, list[str]]:
     edges = np.unique(
         axis.knots[np.minimum(np.searchsorted(share, np.arange(1, _BINS) / _BINS), len(share) - 2)]
     )
-    return edges, [*(f"≤ {x:.4g}" for x in edges), f"> {edges[-1]:.4g}"]
+    return edges, [*(f"≤ {short(x)}" for x in edges), f"> {short(edges[-1])}"]
 
 
 def _count(values: NDArray[Any], edges: Floats, p: Floats) -> Floats:

@@ -54,24 +54,26 @@ class NetworkTable:
     ) -> None:
         self.terms = [term for term in design.terms if term.has_network]
         self.networks = Networks(len(self.terms), layers, seed, device)
-        self.n_points = max(len(term.grid_cells()) for term in self.terms)
+        self.n_points = max(len(term.network_points()) for term in self.terms)
+        self.n_cells = max(len(term.grid_cells()) for term in self.terms)
         inputs = np.zeros((len(self.terms), self.n_points, 2))
-        cells = np.full((len(self.terms), self.n_points), design.size)  # spare points go to a spare cell
+        cells = np.full((len(self.terms), self.n_cells), design.size)  # padding goes to a spare cell
         for number, term in enumerate(self.terms):
             mesh = np.meshgrid(*(2 * axis.places - 1 for axis in term.axes), indexing="ij")
-            inputs[number, : mesh[0].size, : len(mesh)] = np.column_stack([part.ravel() for part in mesh])
+            points = np.column_stack([part.ravel() for part in mesh])[term.network_points()]
+            inputs[number, : len(points), : len(mesh)] = points
             cells[number, : mesh[0].size] = design.cells[term.label].start + term.grid_cells()
         self.inputs = torch.tensor(inputs, dtype=torch.float32, device=device)
         self.cells = torch.tensor(cells.ravel(), device=device)
         self.rest = torch.tensor(np.r_[rest, 0], device=device)
 
     def table(self, values: Tensor) -> Tensor:
-        """Place the networks' outputs, of shape (networks, points), in the table."""
+        """Place the effects on their grids, of shape (networks, cells), in the table."""
         return self.rest.index_put((self.cells,), values.ravel().double())[:-1]
 
     def pull_back(self, gradient: Tensor) -> Tensor:
         """The transpose of ``table``."""
-        return torch.nn.functional.pad(gradient, (0, 1))[self.cells].view(-1, self.n_points).float()
+        return torch.nn.functional.pad(gradient, (0, 1))[self.cells].view(-1, self.n_cells).float()
 
     def per_event_log_likelihood(self, values: Tensor) -> Tensor:
         """Run the networks on every member, as the paper does: the slow twin of the table path.
@@ -87,10 +89,10 @@ class NetworkTable:
         return torch.log_softmax(score, 1)[:, 0].sum()
 
     def stack(self, matrices: list[Floats]) -> Tensor:
-        """Pad one square matrix for each network to the same size."""
-        padded = np.array(
-            [np.pad(matrix, (0, self.n_points - len(matrix))) for matrix in matrices], np.float32
-        )
+        """Pad one matrix for each network to the same shape."""
+        padded = np.zeros((len(matrices), *np.max([matrix.shape for matrix in matrices], axis=0)), np.float32)
+        for out, matrix in zip(padded, matrices, strict=True):
+            out[: len(matrix), : matrix.shape[1]] = matrix
         return torch.from_numpy(padded).to(self.inputs.device)
 
 
@@ -146,7 +148,7 @@ def fit_dream(
         term = block.term
         if term.has_network:
             number, grid, cells = filler.terms.index(term), term.grid_cells(), design.cells[term.label]
-            hidden = roughness[term.label].centring @ features[number, : len(grid)]
+            hidden = roughness[term.label].centring @ features[number, : len(term.network_points())]
             if regularised:
                 offset[cells][grid] = table[cells][grid] = (hidden @ output_layers[number])[:, 0]
             block = _output_block(

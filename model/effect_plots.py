@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from remscale.data_specs.effects import TIME
 from remscale.model.design import Term
 from remscale.model.fitted import SampledFit, Shape
-from remscale.model.knots import Axis, Floats
+from remscale.model.knots import Axis, Floats, short
 from remscale.model.plots import ACCENT, GREY, LINE, draw_band, label, panels, plain, show_dates
 
 _EFFECT = "effect on log rate"
@@ -81,8 +81,8 @@ def scale_axis(axes: Axes, axis: Axis, side: str = "x") -> str:
     getattr(axes, f"set_{side}scale")("function", functions=functions)
     ruler.set_ticks(_round_ticks(axis))
     ruler.set_minor_locator(NullLocator())
-    ruler.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}" if 1e3 <= abs(x) < 1e6 else f"{x:.4g}"))
-    return f"{axis.unit} (stretched scale)" if axis.unit else "stretched scale"
+    ruler.set_major_formatter(FuncFormatter(lambda x, _: short(x)))
+    return f"{axis.unit}, log-like scale" if axis.unit else "log-like scale"
 
 
 def _round_ticks(axis: Axis) -> list[float]:
@@ -94,6 +94,8 @@ def _round_ticks(axis: Axis) -> list[float]:
     whole = (axis.knots % 1 == 0).all()
     ticks: dict[float, float] = {}
     for x in (*round_numbers, *others):
+        if len(ticks) >= 3 and x not in round_numbers:
+            break
         place = float(np.interp(x, axis.knots, axis.places))
         if low <= x <= high and not (whole and x % 1) and all(abs(place - p) > 0.17 for p in ticks.values()):
             ticks[x] = place
@@ -113,7 +115,7 @@ def _draw_curve(axes: Axes, term: Term, shape: Shape) -> None:
             color=ACCENT,
             linewidth=0.9,
             linestyle="--",
-            label=f"missing ({shape.density[-1]:.0%})",
+            label=f"missing ({100 * shape.density[-1]:.3g}% of controls)",
         )
         axes.legend(loc="best", handlelength=1.5)
     if size > 1:
@@ -182,7 +184,10 @@ def _draw_surface(axes: Axes, term: Term, shape: Shape) -> None:
     )
     seen = shape.density[:size].reshape(term.shape).T > 0
     limit = max(float(np.abs(estimate[seen]).max(initial=0)), 0.01)
-    centres = [axis.knots if axis.levels is None else np.arange(len(axis.knots)) for axis in term.axes]
+    centres = [
+        axis.knots if axis.levels is None else np.arange(len(axis.knots), dtype=np.float64)
+        for axis in term.axes
+    ]
     edges = [
         np.r_[c - 0.5, c[-1] + 0.5] if a.levels else _edges(c)
         for a, c in zip(term.axes, centres, strict=True)
@@ -194,7 +199,9 @@ def _draw_surface(axes: Axes, term: Term, shape: Shape) -> None:
     bar.set_label("dots: band excludes zero", fontsize=7)
     names = []
     for axis, side in zip(term.axes, "xy", strict=True):
-        unit = scale_axis(axes, axis, side)
-        names.append(f"{axis.name}, {unit}" if unit else axis.name)
+        names.append(
+            scale_axis(axes, replace(axis, unit=axis.unit if axis.name == TIME else axis.name), side)
+            or axis.name
+        )
     axes.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     label(axes, term.label, *names)

@@ -44,6 +44,14 @@ class Encoder:
             for term in (*design.of("curve"), *design.of("surface"))
             for axis in term.axes
         ]
+        # Columns far from zero, such as Unix times, are moved to it: the score would otherwise lose its digits.
+        spans = [
+            (column.min(), column.max())
+            for term in design.of("linear")
+            for column in term.columns(term.grid())
+        ]
+        self._shifts = np.array([np.clip(0.0, float(low), float(high)) for low, high in spans])
+        self.shift_totals = np.r_[np.zeros(design.first_linear), self._shifts * plan.survey.n_controls]
         self._cache: dict[int, Chunk] = {}
         self._lock = Lock()
         self.room_bytes = int(0.8 * resources.memory_bytes) - _LIBRARY_BYTES  # left for the cache
@@ -84,8 +92,8 @@ class Encoder:
             table_kernels.place(values, axis.knots, float(axis.centre), guesses, missing, out.ravel())
         linear = np.empty((design.size - design.first_linear, *shape))
         columns = (column for term in design.of("linear") for column in term.columns(arrays))
-        for out, column in zip(linear, columns, strict=True):
-            out[:] = column
+        for cell, column in enumerate(columns):
+            np.subtract(column, self._shifts[cell], out=linear[cell])
         cluster = self._number(arrays[self._cluster_field])
         offset = member_offsets(arrays, self.shards.members)
         return Chunk(positions, linear, np.zeros((0, group.n_events)) if offset is None else offset, cluster)

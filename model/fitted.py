@@ -134,6 +134,6 @@ class SampledFit:
 
 def _load_axis(saved: dict[str, Any]) -> Axis:
     levels = None if saved["levels"] is None else tuple(saved["levels"])
-    return Axis(
-        **saved | {"knots": np.array(saved["knots"]), "places": np.array(saved["places"]), "levels": levels}
+    return replace(
+        Axis(**saved), knots=np.array(saved["knots"]), places=np.array(saved["places"]), levels=levels
     )

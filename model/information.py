@@ -62,6 +62,6 @@ def rarity_of(design: Design, diagonal: Floats) -> Floats:
     rarity = _DRAWS / (np.maximum(diagonal, 0) + 1e-200)
     for term in design.terms:
         cells = design.cells[term.label]
-        used = 2 if term.form == "linear" else max(2, np.count_nonzero(diagonal[cells] > 1e-6))
+        used = 2 if term.form == "linear" else max(2, int(np.count_nonzero(diagonal[cells] > 1e-6)))
         rarity[cells] *= CURVE_CELLS / used
     return np.minimum(rarity, 1e200)

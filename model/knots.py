@@ -28,9 +28,11 @@ class Axis:
         low, high = _warp(self.knots[[0, -1]], self.centre, self.width)
         return np.clip((_warp(x.astype(np.float64), self.centre, self.width) - low) / (high - low), 0, 1)
 
-    def locate(self, x: NDArray[np.number]) -> tuple[NDArray[np.intp], Floats]:
+    def locate(self, x: Floats) -> tuple[NDArray[np.intp], Floats]:
         """Give the knot at or below each value, and the share of the way to the next. NaN gives knot 0."""
-        position = np.interp(np.nan_to_num(x, nan=self.knots[0]), self.knots, np.arange(len(self.knots)))
+        position: Floats = np.interp(
+            np.nan_to_num(x, nan=self.knots[0]), self.knots, np.arange(len(self.knots))
+        )
         below = position.astype(np.intp)
         return below, position - below
 
@@ -53,13 +55,24 @@ def place_knots(name: str, unit: str, sample: Floats, count: int, *, natural: bo
     elif len(values) <= count and len(sample) >= 4 * len(values):
         knots = values
     else:
-        even = np.linspace(*ends, count)[1:-1]
+        even = np.linspace(ends[0], ends[1], count)[1:-1]
         inner = centre + (width * np.sinh(even) if width else even)
         knots = np.unique(np.clip([low, *(np.round(inner) if whole else inner), high], low, high))
     places = (_warp(knots, centre, width) - ends[0]) / (ends[1] - ends[0])
     # Knots that all but coincide would make second differences meaningless.
     apart = np.r_[True, (np.diff(places)[:-1] > 1e-4) & (places[1:-1] < 1 - 1e-4), True]
     return Axis(name, unit, knots[apart], places[apart], float(centre), float(width))
+
+
+def short(x: float) -> str:
+    """Spell a value for a label.
+
+    >>> short(1981), short(10810.2), short(3e7), short(0.095551)
+    ('1981', '10,810', '30M', '0.09555')
+    """
+    if 1e6 <= abs(x) < 1e9:
+        return f"{x / 1e6:.4g}M"
+    return f"{x:,.0f}" if 1e4 <= abs(x) < 1e6 else f"{x:.4g}"
 
 
 def _warp(x: Floats, centre: float, width: float) -> Floats:

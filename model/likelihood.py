@@ -83,7 +83,7 @@ def chunk_contrasts(
     members, events = p.shape
     cells = np.empty((design.n_curves + design.n_surfaces, members, events), np.uint16)
     table_kernels.nearest_cells(chunk.positions, design.n_curves, cells)
-    rarest = np.zeros(events)
+    rarest: Floats = np.zeros(events)
     for term, term_cells in zip((*design.of("curve"), *design.of("surface")), cells, strict=True):
         contrast_kernels.raise_to_rarest(term_cells, rarity[design.cells[term.label]], rarest)
     for column, scale in zip(chunk.linear, rarity[design.first_linear :], strict=True):
@@ -92,7 +92,7 @@ def chunk_contrasts(
     n_pairs = members * (members - 1) // 2
     counts = np.minimum(wanted + rng.random(events), n_pairs).astype(np.int64)
     # An event that gives all its pairs is weighted by the inverse of the chance that it gives any.
-    whole = weight / np.clip(wanted, 1e-300, 1)
+    whole: Any = weight / np.clip(wanted, 1e-300, 1)
     if n_pairs > 1:
         counts[wanted > n_pairs - 1] = n_pairs
         whole = np.where(counts == n_pairs, weight, 1 / np.maximum(rarest, 1e-300))
@@ -165,7 +165,7 @@ class Likelihood:
             add_to_cells(self.design, chunk, amount, totals := np.zeros((1, self.design.size)))
             return totals[0]
 
-        return sum(self.each("Loading", task), np.zeros(self.design.size))
+        return sum(self.each("Loading", task), self.encoder.shift_totals)
 
     def gradient(self, table: Floats) -> tuple[float, Floats]:
         """Give the log-likelihood and its gradient."""

@@ -171,7 +171,7 @@ class TorchLikelihood(Likelihood):
             amount[0] = 0
             return cells.total(amount)
 
-        return torch.stack(self._each("Loading", task)).sum(0).cpu().numpy()
+        return torch.stack(self._each("Loading", task)).sum(0).cpu().numpy() + self.encoder.shift_totals
 
     def gradients(self, tables: Floats, weights: Weights | None) -> tuple[Floats, Floats]:
         own_tables, own_weights = self._tensor(tables), self._tensor(weights)

@@ -120,7 +120,7 @@ def maximise(
     unbounded[kept] = (abs(np.diag(covariance)[kept]) > 1e5 * null_variance) & (
         (step[kept] ** 2 > 1e-6 * null_variance) | (not converged)
     )
-    separating = [names[term] for term in np.flatnonzero(unbounded)]
+    separating = [names[term] for term in np.flatnonzero(unbounded).tolist()]
     if required := [name for name in separating if name not in optional]:
         raise InputError(
             f"The cases are separated from the rest of their risk sets by {', '.join(map(repr, required))}: "

@@ -18,6 +18,7 @@ from remscale.model.smoothing import Prior, initial_priors, join_penalties, upda
 CONVERGED = 0.05  # squared length of the next step, in standard errors, summed over all coefficients
 _MAX_ITERATIONS = 100
 _SMOOTHING_ITERATIONS = 15
+_LONGEST_STEP = 20.0  # in any cell of a curve or surface
 _STALE = 0.07  # a change in the score, as a root mean square, after which contrasts are drawn again
 
 
@@ -69,11 +70,14 @@ def maximise_penalised(
             return Solution(basis, coefficients, priors, value, contrasts, information, tuple(trace))
         # Once steps are within the noise of the estimate, a better penalty would gain nothing.
         select &= decrement > 0.5 or iteration < 2
-        objective, share = value - coefficients @ penalty @ coefficients / 2, 1.0
+        objective = value - coefficients @ penalty @ coefficients / 2
+        # Where probabilities are near 0 or 1 there is no curvature, and a full step would be absurd.
+        reach = np.abs(basis.table(step) - basis.offset)[: design.first_linear].max()
+        share = _LONGEST_STEP / max(reach, _LONGEST_STEP)
         while True:
             moved = coefficients + share * step
             value, gradient = _derivatives(likelihood, basis, moved)
-            if value - moved @ penalty @ moved / 2 > objective + 0.01 * share * decrement or share < 1e-9:
+            if value - moved @ penalty @ moved / 2 > objective + 0.01 * share * decrement or share < 1e-15:
                 break
             share /= 2
         coefficients = moved

@@ -10,7 +10,7 @@ from remscale.model.knots import Floats
 
 @dataclass(frozen=True, slots=True)
 class Roughness:
-    """``centring`` makes values on a term's grid an effect, with penalty |root @ effect|^2 / 2."""
+    """``centring`` makes a network's outputs an effect on the grid, with penalty |root @ effect|^2 / 2."""
 
     centring: Floats
     root: Floats
@@ -25,7 +25,8 @@ def roughness_of(block: Block, penalty: Floats, totals: Floats) -> Roughness:
         # Projection on the tensor basis keeps a network's surface apart from the main effects.
         splines = block.matrix[term.grid_cells()]
         coefficients = np.linalg.pinv(splines)
-        return Roughness(splines @ coefficients, np.sqrt(np.diag(penalty))[:, None] * coefficients)
+        centring = splines @ np.linalg.pinv(splines[term.network_points()])
+        return Roughness(centring, np.sqrt(np.diag(penalty))[:, None] * coefficients)
     places, n_bends = term.axes[0].places, len(block.bends)
     differences, lengths = second_differences(places)
     curvature = np.sqrt(lengths)[:, None] * differences

@@ -97,7 +97,7 @@ def cross_validate(
                 raise InputError(f"There are {n_clusters} clusters for {folds} folds. Use fewer folds.")
             rng = np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=(_FOLDS,)))
             fold_of = rng.permutation(n_clusters) % folds
-            sizes = np.bincount(fold_of, likelihood.encoder.cluster_sizes(), folds)
+            sizes[:] = np.bincount(fold_of, likelihood.encoder.cluster_sizes(), folds)
             for fold in range(folds):
                 held = (fold_of == fold).astype(np.uint8)
                 table = estimate(likelihood.weighted(1 - held), loaded.plan, loaded.totals, candidate).table

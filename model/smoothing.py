@@ -172,7 +172,7 @@ def _fit_strengths(
         wanted = fixed + shapes @ strengths
         penalty = np.minimum(wanted, ceiling)
         freedom, squares = evidence.posterior(penalty)
-        ratio = ((freedom / wanted) @ shapes) / ((squares * penalty / wanted) @ shapes + 1e-300)
+        ratio = ((freedom / wanted) @ shapes) / ((squares * penalty / wanted) @ shapes + 1e-200)
         # From almost no freedom, the first changes are tiny, though the strength is falling fast.
         if np.abs(freedom - previous).sum() < _SETTLED and ratio.min() > 0.7:
             break
@@ -191,6 +191,6 @@ def _refine_locally(block: Block, evidence: _Evidence, even: Floats, factor: Flo
         if np.abs(freedom - previous).sum() < 5 * _SETTLED:
             break
         previous, local = freedom, window @ freedom[bends]
-        change = np.log(local / (window @ (squares * even)[bends] + 1e-300))
+        change = np.log(local / (window @ (squares * even)[bends] + 1e-200))
         penalty[bends] = even[bends] * np.exp(np.clip(change * local / (local + _PULL), -12, 12))
     return penalty

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from remscale.model.basis import Basis, Block, spline_basis
+from remscale.model.design import CURVE_KNOTS, Design
 from remscale.model.information import cell_information, information_matrix
 from remscale.model.knots import Floats
 from remscale.model.likelihood import Contrasts, Likelihood
@@ -93,10 +94,26 @@ def _screen(basis: Basis, contrasts: Contrasts) -> tuple[Basis, list[str]]:
         listed = ", ".join(map(repr, close.tolist()))
         notes.append(f"{listed}: nearly collinear within risk sets, so only their sum is well determined.")
     dropped = set(names) - set(left.tolist())
+    for name, other in _missing_at_first_knot(basis.design, contrasts).items():
+        if name not in dropped:
+            dropped.add(name)
+            notes.append(f"{name!r} is determined by {other!r}, whose curve carries it, and was dropped.")
     blocks = [
         _keep(b, [i for i in range(len(b.fixed)) if b.names.get(i) not in dropped]) for b in basis.blocks
     ]
     return Basis(basis.design, tuple(blocks)), notes
+
+
+def _missing_at_first_knot(design: Design, contrasts: Contrasts) -> dict[str, str]:
+    """Find terms missing exactly where another is least, as the time since an event is at a count of 0."""
+    curves = list(zip(design.of("curve"), contrasts.cells, strict=False))
+    return {
+        term.missing_name: other.label
+        for term, cells in curves
+        if term.has_missing
+        for other, other_cells in curves
+        if other is not term and np.array_equal(cells == CURVE_KNOTS, other_cells == 0)
+    }
 
 
 def _keep(block: Block, columns: list[int]) -> Block:

@@ -118,6 +118,6 @@ def _linear_estimate(likelihood: Likelihood, start: Floats | None) -> Estimate:
     maximum = Quadratic(
         Basis(design, tuple(blocks)), fit.estimate[fit.kept], information, none, none, np.ones(len(none))
     )
-    names = [name for term in design.terms for name in term.names]
-    unbounded = frozenset(name for name, flag in zip(names, fit.unbounded, strict=True) if flag)
+    every = [name for term in design.terms for name in term.names]
+    unbounded = frozenset(name for name, flag in zip(every, fit.unbounded, strict=True) if flag)
     return Estimate(fit.estimate, fit.log_likelihood, maximum, fit.trace, fit.notes, unbounded)

@@ -53,6 +53,7 @@ def awkward(tmp_path_factory):
     case, absent = np.arange(3)[:, None] == np.zeros(800), rng.random((3, 800)) < 0.2
     values |= {
         "sender.size": np.tile(1e9 + rng.normal(size=800), (3, 1)),
+        "unix": 1.7e9 + values["x"],
         "double": 2 * values["x"] + 1,
         "tell": case * (rng.random(800) < 0.1) * 1.0,
         "sum": 3.0 * case - values["y"] * 50,
@@ -60,6 +61,7 @@ def awkward(tmp_path_factory):
         "y_gap": np.where(absent, np.nan, values["y"]),
         "z_gap": np.where(absent, np.nan, values["z"]),
         "control_gap": np.where(absent & ~case, np.nan, values["z"]),
+        "count": np.where(absent, 0, rng.integers(1, 9, (3, 800))),
         "void": np.full((3, 800), np.nan),
         "endless": np.where(absent, np.inf, 1.0),
     }
@@ -90,6 +92,14 @@ def test_terms_that_separate_only_together_are_named(awkward):
         fit(awkward, "linear", "sum", "y100")
 
 
+def test_a_column_far_from_zero_loses_no_precision(awkward):
+    near, far = (fit(awkward, "linear", name) for name in ("x", "unix"))
+    assert far.summary()["coefficients"]["unix"] == pytest.approx(
+        near.summary()["coefficients"]["x"], rel=1e-6
+    )
+    assert_allclose(far.effects()["estimate"], near.effects()["estimate"], atol=1e-4)
+
+
 def test_a_smooth_term_that_separates_is_diagnosed(awkward):
     assert "'tell' separates" in " ".join(fit(awkward, "spline", "x", "tell").summary()["notes"])
 
@@ -100,6 +110,12 @@ def test_a_determined_indicator_is_dropped_and_reported(awkward, kind):
     assert "missing(y_gap)" in summary["coefficients"]
     assert "missing(z_gap)" not in summary["coefficients"]
     assert "'missing(z_gap)' is collinear with 'missing(y_gap)'" in " ".join(summary["notes"])
+
+
+def test_an_indicator_that_a_curve_determines_is_dropped(awkward):
+    summary = fit(awkward, "spline", "x", "y_gap", "count").summary()
+    assert not summary["coefficients"]
+    assert "'missing(y_gap)' is determined by 'count'" in " ".join(summary["notes"])
 
 
 def test_an_indicator_that_separates_has_no_estimate_and_spares_the_rest(awkward):
