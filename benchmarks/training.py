@@ -21,9 +21,9 @@ import torch
 from benchmarks.known_effects import SEVEN, write_known
 from remscale.data_specs.model import Model
 from remscale.model.dataset import ShardDataset
-from remscale.model.dream import NetworkTable
 from remscale.model.encoding import Encoder
 from remscale.model.likelihood import Likelihood
+from remscale.model.network_table import NetworkTable
 from remscale.model.networks import Adam
 from remscale.model.passes import in_threads
 from remscale.model.planning import Plan, make_plan

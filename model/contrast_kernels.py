@@ -15,17 +15,19 @@ from remscale.model.table_kernels import Positions
 
 @njit(cache=True, nogil=True)
 def raise_to_rarest(cells: Positions, rarity: Floats, out: Floats) -> None:
-    """Raise ``out[event]`` to the rarity of each cell by which a control differs from its case."""
+    """Where a control and its case are in different cells, raise ``out`` for both to their cell's rarity."""
     members, events = cells.shape
     for member in range(1, members):
         for event in range(events):
             case, control = cells[0, event], cells[member, event]
-            out[event] = max(out[event], max(rarity[case], rarity[control]) * (case != control))
+            out[0, event] = max(out[0, event], rarity[case] * (case != control))
+            out[member, event] = max(out[member, event], rarity[control] * (case != control))
 
 
 @njit(cache=True, nogil=True)
 def draw_contrasts(
     probability: Floats,
+    rarest: Floats,
     weight: Floats,
     counts: NDArray[np.int64],
     uniform: Floats,
@@ -34,10 +36,11 @@ def draw_contrasts(
 ) -> None:
     """Fill ``pairs`` (2, contrasts) with flat indices of members, and ``out`` with their weights.
 
-    An event gets ``counts[event]`` contrasts. If that is all of them, their weights are exact. Otherwise they
-    are drawn with probability p_j p_l, and each weighs ``weight[event]``.
+    An event gets ``counts[event]`` contrasts. If that is all of them, each weighs p_j p_l ``weight[event]``.
+    Otherwise each is drawn in proportion to p_j p_l (r_j + r_l), and weighs 1 / (r_j + r_l); r is ``rarest``.
     """
     members, events = probability.shape
+    leverage, mass = np.empty(members), np.empty(members)
     at = 0
     for event in range(events):
         if counts[event] == 0:
@@ -50,20 +53,19 @@ def draw_contrasts(
                     out[at] = weight[event] * p[one] * p[other]
                     at += 1
             continue
-        spread = 0.0
+        r = rarest[:, event]
+        first = second = 0.0
         for member in range(members):
-            spread += p[member] * (1 - p[member])
+            first += p[member] * (1 - p[member]) * r[member]
+            second += p[member]
+            leverage[member], mass[member] = first, second
         for _ in range(counts[event]):
-            one, left = -1, uniform[0, at] * spread
-            while left >= 0 and one < members - 1:
-                one += 1
-                left -= p[one] * (1 - p[one])
-            other, left = -1, uniform[1, at] * (1 - p[one])
-            while left >= 0 and other < members - 1:
-                other += 1
-                left -= p[other] * (other != one)
+            one = min(np.searchsorted(leverage, uniform[0, at] * first, "right"), members - 1)
+            point = uniform[1, at] * (second - p[one])
+            point += p[one] * (point >= mass[one] - p[one])  # step over the first member
+            other = min(np.searchsorted(mass, point, "right"), members - 1)
             pairs[0, at], pairs[1, at] = one * events + event, other * events + event
-            out[at] = weight[event]
+            out[at] = 1 / (r[one] + r[other] + 1e-200) if one != other else 0.0
             at += 1
 
 

@@ -19,11 +19,12 @@ from torch import Tensor
 
 from remscale.data_specs.model import Model
 from remscale.model.basis import Basis, Block, grid_weights
-from remscale.model.design import CURVE_KNOTS, Design
+from remscale.model.design import CURVE_KNOTS
 from remscale.model.information import cell_information
 from remscale.model.knots import Floats
 from remscale.model.likelihood import Likelihood
-from remscale.model.networks import PEAK_RATE, Adam, Networks
+from remscale.model.network_table import NetworkTable
+from remscale.model.networks import PEAK_RATE, Adam
 from remscale.model.penalised import Solution, maximise_penalised
 from remscale.model.roughness import Roughness, roughness_of
 from remscale.model.smoothing import Prior
@@ -44,56 +45,6 @@ class Dream:
     solution: Solution
     weights: NDArray[np.float32]  # of all networks, as Adam left them
     losses: Floats  # of each step's batch, per event
-
-
-class NetworkTable:
-    """Fills the table from networks. Cells that no network fills keep their values in ``rest``."""
-
-    def __init__(
-        self, design: Design, layers: tuple[int, ...], seed: int, rest: Floats, device: str = "cpu"
-    ) -> None:
-        self.terms = [term for term in design.terms if term.has_network]
-        self.networks = Networks(len(self.terms), layers, seed, device)
-        self.n_points = max(len(term.network_points()) for term in self.terms)
-        self.n_cells = max(len(term.grid_cells()) for term in self.terms)
-        inputs = np.zeros((len(self.terms), self.n_points, 2))
-        cells = np.full((len(self.terms), self.n_cells), design.size)  # padding goes to a spare cell
-        for number, term in enumerate(self.terms):
-            mesh = np.meshgrid(*(2 * axis.places - 1 for axis in term.axes), indexing="ij")
-            points = np.column_stack([part.ravel() for part in mesh])[term.network_points()]
-            inputs[number, : len(points), : len(mesh)] = points
-            cells[number, : mesh[0].size] = design.cells[term.label].start + term.grid_cells()
-        self.inputs = torch.tensor(inputs, dtype=torch.float32, device=device)
-        self.cells = torch.tensor(cells.ravel(), device=device)
-        self.rest = torch.tensor(np.r_[rest, 0], device=device)
-
-    def table(self, values: Tensor) -> Tensor:
-        """Place the effects on their grids, of shape (networks, cells), in the table."""
-        return self.rest.index_put((self.cells,), values.ravel().double())[:-1]
-
-    def pull_back(self, gradient: Tensor) -> Tensor:
-        """The transpose of ``table``."""
-        return torch.nn.functional.pad(gradient, (0, 1))[self.cells].view(-1, self.n_cells).float()
-
-    def per_event_log_likelihood(self, values: Tensor) -> Tensor:
-        """Run the networks on every member, as the paper does: the slow twin of the table path.
-
-        ``values`` has shape (events, members, curves), in natural units and with nothing missing.
-        """
-        inputs = torch.zeros((len(self.terms), values[..., 0].numel(), 2))
-        for number, term in enumerate(self.terms):
-            inputs[number, :, 0] = torch.from_numpy(
-                2 * term.axes[0].place(values[..., number].numpy().ravel()) - 1
-            )
-        score = self.networks(inputs, self.networks.parameters()).sum(0).view(values.shape[:2])
-        return torch.log_softmax(score, 1)[:, 0].sum()
-
-    def stack(self, matrices: list[Floats]) -> Tensor:
-        """Pad one matrix for each network to the same shape."""
-        padded = np.zeros((len(matrices), *np.max([matrix.shape for matrix in matrices], axis=0)), np.float32)
-        for out, matrix in zip(padded, matrices, strict=True):
-            out[: len(matrix), : matrix.shape[1]] = matrix
-        return torch.from_numpy(padded).to(self.inputs.device)
 
 
 def fit_dream(
@@ -122,7 +73,9 @@ def fit_dream(
         n_steps //= 2
     adam = Adam(filler.networks.flat, n_steps, PEAK_RATE * min(1, 128 / max(settings.layers)))
     diagonal = cell_information(design, spline.contrasts)
-    centring = filler.stack([roughness[term.label].centring for term in filler.terms])
+    # Adam needs only as many knots as the data can resolve. The final curves are run on all of them.
+    inputs, spread = filler.thinned(CURVE_KNOTS if regularised else int(10 * likelihood.n_events**0.2))
+    centring = filler.stack([roughness[term.label].centring for term in filler.terms]) @ spread
     stiffness = filler.stack(
         [_softened(roughness[t.label], diagonal[design.cells[t.label]][t.grid_cells()]) for t in filler.terms]
     )
@@ -132,6 +85,7 @@ def fit_dream(
             filler,
             adam,
             batch_size,
+            inputs,
             centring,
             stiffness / likelihood.n_events,
             settings,
@@ -178,7 +132,7 @@ def _threads_for(filler: NetworkTable, workers: int) -> Iterator[None]:
 
 def _schedule(n_events: int, regularised: bool) -> tuple[int, int]:
     """Give the steps and the batch size. More data supports finer curves, which take longer to learn."""
-    n_steps = int(np.clip(5 * n_events**0.25, 60, 300))
+    n_steps = int(np.clip(5 * n_events**0.25, 50, 300))
     if regularised:  # Adam then has the last word
         return max(600, 5 * n_steps), int(np.clip(n_events // 16, 8192, 131_072))
     return n_steps, int(np.clip(n_events // 64, 8192, 16_384))
@@ -195,6 +149,7 @@ def _train(
     filler: NetworkTable,
     adam: Adam,
     batch_size: int,
+    inputs: Tensor,
     centring: Tensor,
     stiffness: Tensor,
     settings: Model,
@@ -229,7 +184,7 @@ def _train(
                     for wide in networks.layers
                 ]
                 masks = [(draw >= settings.dropout) / (1 - settings.dropout) for draw in draws]
-            effects = centring @ networks(filler.inputs, networks.parameters(), masks)[..., None]
+            effects = centring @ networks(inputs, networks.parameters(), masks)[..., None]
             with torch.no_grad():
                 value, ascent = likelihood.batch_gradient(batch, filler.table(effects))
                 losses[step] = -value / len(batch.cluster)

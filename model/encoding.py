@@ -44,7 +44,7 @@ class Encoder:
             for term in (*design.of("curve"), *design.of("surface"))
             for axis in term.axes
         ]
-        # Columns far from zero, such as Unix times, are moved to it: the score would otherwise lose its digits.
+        # Columns far from zero, such as Unix times, are moved to it, or the score would lose its digits.
         spans = [
             (column.min(), column.max())
             for term in design.of("linear")

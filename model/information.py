@@ -12,7 +12,7 @@ from remscale.model.likelihood import Contrasts
 from remscale.model.passes import in_threads
 
 # Contrasts drawn for each cell of a curve. A breakpoint spans several cells, so it is good to some 3%.
-_DRAWS = 500
+_DRAWS = 400
 
 
 def information_matrix(basis: Basis, contrasts: Contrasts, workers: int) -> Floats:

@@ -78,26 +78,25 @@ def chunk_gradient(
 def chunk_contrasts(
     design: Design, chunk: Chunk, table: Floats, rarity: Floats, weight: Any, rng: np.random.Generator
 ) -> Contrasts:
-    """Draw contrasts: from each event, about its information times the ``rarity`` of its rarest cell."""
+    """Draw contrasts: for each member, about its information times the ``rarity`` of its rarest cell."""
     _, p = probabilities(design, chunk, table)
     members, events = p.shape
     cells = np.empty((design.n_curves + design.n_surfaces, members, events), np.uint16)
     table_kernels.nearest_cells(chunk.positions, design.n_curves, cells)
-    rarest: Floats = np.zeros(events)
+    rarest: Floats = np.zeros(p.shape)
     for term, term_cells in zip((*design.of("curve"), *design.of("surface")), cells, strict=True):
         contrast_kernels.raise_to_rarest(term_cells, rarity[design.cells[term.label]], rarest)
     for column, scale in zip(chunk.linear, rarity[design.first_linear :], strict=True):
-        np.maximum(rarest, scale * np.square(column[1:] - column[0]).max(0), out=rarest)
-    wanted = weight * np.einsum("me,me->e", p, 1 - p) / 2 * rarest
+        np.maximum(rarest, scale * np.square(column - column[0]), out=rarest)
+    wanted = weight * np.einsum("me,me,me->e", p, 1 - p, rarest)
     n_pairs = members * (members - 1) // 2
     counts = np.minimum(wanted + rng.random(events), n_pairs).astype(np.int64)
-    # An event that gives all its pairs is weighted by the inverse of the chance that it gives any.
-    whole: Any = weight / np.clip(wanted, 1e-300, 1)
     if n_pairs > 1:
         counts[wanted > n_pairs - 1] = n_pairs
-        whole = np.where(counts == n_pairs, weight, 1 / np.maximum(rarest, 1e-300))
+    # An event that gives all its pairs is weighted by the inverse of the chance that it does.
+    whole: Any = weight / np.clip(wanted, 1e-300, 1)
     pairs, drawn = np.empty((2, counts.sum()), np.int64), np.empty(counts.sum())
-    contrast_kernels.draw_contrasts(p, whole, counts, rng.random(pairs.shape), pairs, drawn)
+    contrast_kernels.draw_contrasts(p, rarest, whole, counts, rng.random(pairs.shape), pairs, drawn)
     linear = chunk.linear.reshape(-1, members * events)
     gaps = linear.take(pairs[0], axis=1) - linear.take(pairs[1], axis=1)
     return Contrasts(cells.reshape(-1, members * events).take(pairs, axis=1), gaps, drawn)

@@ -82,14 +82,14 @@ class Cells:
         return out.sum(0)
 
     def rarest(self, rarity: Tensor) -> Tensor:
-        """Give no less than the rarity that ``chunk_contrasts`` finds for each event."""
+        """Give no less than the rarity that ``chunk_contrasts`` finds for each member."""
         linear = self.chunk.linear
         gaps = (linear - linear[:, :1]) ** 2 * rarity[self.design.first_linear :, None, None]
         near = [
             rarity[shift:].index_select(0, index.ravel()).view(index.shape) * (weight >= 0.25)
             for index, shift, weight in self.corners
         ]
-        return torch.stack([part.amax((0, 1)) for part in (gaps, *near) if len(part)]).amax(0)
+        return torch.stack([part.amax(0) for part in (gaps, *near) if len(part)]).amax(0)
 
 
 class TorchLikelihood(Likelihood):
@@ -194,7 +194,7 @@ class TorchLikelihood(Likelihood):
         def thin(cells: Cells, number: int) -> tuple[Chunk, Floats, int]:
             p = cells.log_probabilities(own_table).exp()
             weight = 1.0 if weights is None else weights[cells.chunk.cluster].double()
-            chance = (weight * (p * (1 - p)).sum(0) / 2 * cells.rarest(own_rarity)).clamp(max=1)
+            chance = (weight * (p * (1 - p) * cells.rarest(own_rarity)).sum(0)).clamp(max=1)
             kept = torch.bernoulli(chance, generator=self._torch_generator(number)).nonzero()[:, 0]
             chunk = Chunk(*(tensor[..., kept].contiguous().cpu().numpy() for tensor in cells.chunk))
             return (

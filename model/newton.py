@@ -30,11 +30,23 @@ class Maximum:
     notes: tuple[str, ...]  # a sentence for each dropped or unbounded term
 
 
+def _equilibrate(matrix: Floats) -> tuple[Floats, Floats]:
+    scale = 1 / np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
+    scaled = matrix * scale * scale[:, None]
+    scaled.flat[:: len(scale) + 1] += 1e-14
+    return scaled, scale
+
+
 def invert(matrix: Floats) -> Floats:
     """Invert a positive definite matrix whose rows may differ widely in scale."""
-    scale = 1 / np.sqrt(np.maximum(np.diag(matrix), 1e-300))
-    scaling = np.outer(scale, scale)
-    return np.linalg.inv(matrix * scaling + 1e-14 * np.eye(len(scale))) * scaling
+    scaled, scale = _equilibrate(matrix)
+    return np.linalg.inv(scaled) * scale * scale[:, None]
+
+
+def solve(matrix: Floats, vector: Floats) -> Floats:
+    """Give ``invert(matrix) @ vector``, at a quarter of the cost."""
+    scaled, scale = _equilibrate(matrix)
+    return np.linalg.solve(scaled, vector * scale) * scale
 
 
 def screen_terms(

@@ -12,7 +12,7 @@ from remscale.model.basis import Basis
 from remscale.model.information import cell_information, information_matrix, rarity_of
 from remscale.model.knots import Floats
 from remscale.model.likelihood import Contrasts, Likelihood
-from remscale.model.newton import invert
+from remscale.model.newton import solve
 from remscale.model.smoothing import Prior, initial_priors, join_penalties, update_priors
 
 CONVERGED = 0.05  # squared length of the next step, in standard errors, summed over all coefficients
@@ -64,7 +64,7 @@ def maximise_penalised(
             priors = update_priors(basis, priors, information, gradient + information @ coefficients)
         penalty = join_penalties(basis, priors)
         ascent = gradient - penalty @ coefficients
-        step = invert(information + penalty) @ ascent
+        step = solve(information + penalty, ascent)
         decrement = float(step @ ascent)
         if decrement < CONVERGED:
             return Solution(basis, coefficients, priors, value, contrasts, information, tuple(trace))

@@ -9,10 +9,10 @@ from sampled_cases import MIXED, ONE, everything, log_likelihoods, two_curves, w
 from remscale.data_specs.model import Model
 from remscale.model import likelihood_torch
 from remscale.model.basis import spline_basis
-from remscale.model.dream import NetworkTable
 from remscale.model.encoding import Encoder
 from remscale.model.information import cell_information, information_matrix, rarity_of
 from remscale.model.likelihood_torch import TorchLikelihood
+from remscale.model.network_table import NetworkTable
 from remscale.model.sampled import Loaded, fit_loaded, load_shards
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
