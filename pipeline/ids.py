@@ -22,7 +22,7 @@ CREATE MACRO spare_text(key, raw) AS CASE WHEN key < 0 THEN tidy_id(raw) END;
 
 _PLAIN = """
 CREATE MACRO id_key(raw) AS
-    CASE WHEN regexp_full_match(raw, '[1-9][0-9]{0,17}') THEN raw::BIGINT ELSE plain_key(tidy_id(raw)) END;
+    plain_key(tidy_id(raw));
 CREATE MACRO id_of(key, text) AS CASE WHEN key < 0 THEN text ELSE key::VARCHAR END;
 """
 
@@ -52,7 +52,14 @@ CREATE MACRO id_of(key, text) AS
 """
 
 
+# Most ids are plain numbers, and a cast that reads back alike is far cheaper than a pattern.
+_QUICK = """
+CREATE MACRO quick_key(raw, number) AS
+    CASE WHEN number BETWEEN 1 AND 99999999 AND number::VARCHAR = raw THEN number ELSE id_key(raw) END;
+"""
+
+
 def define_ids(database: Database, data: Data) -> None:
     """Create ``id_key(raw)``, ``spare_text(key, raw)`` and their inverse, ``id_of(key, text)``."""
     folded = "lower(tidy(raw))" if data.ignore_case else "tidy(raw)"
-    database.run(_COMMON.format(folded=folded) + (_PATENT if data.is_patents else _PLAIN))
+    database.run(_COMMON.format(folded=folded) + (_PATENT if data.is_patents else _PLAIN) + _QUICK)

@@ -1,6 +1,5 @@
-"""Cut resolved rows by time, and write each partition's parts, named by their content."""
+"""Sort one partition's rows, and write its parts, named by their content."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,58 +13,7 @@ from numpy.typing import NDArray
 from remscale.data_specs.tables import EVENTS, NODES, REFERENCES
 from remscale.pipeline.database import Database
 from remscale.pipeline.folder import Folder, Part
-from remscale.pipeline.resolve_events import EXTRAS, LISTS_A_REFERENCE, tie_breaks
-
-
-def choose_starts(
-    kept: Sequence[float], times: NDArray[np.float64], counts: NDArray[np.int64], target: int
-) -> list[float]:
-    """Give the start of each partition, from about how many events fall at each of the ascending ``times``.
-
-    The ``kept`` starts stand up to the first partition that has grown too large, since shards follow them.
-    """
-    sizes = np.bincount(np.searchsorted(kept, times, side="right") - 1, counts, len(kept))
-    distinct = np.bincount(np.searchsorted(kept, times, side="right") - 1, minlength=len(kept))
-    overfull = np.flatnonzero((sizes > 3 * target) & (distinct > 1) & (sizes > 2 * counts.max(initial=0)))
-    starts = list(kept[: overfull[0] + 1] if overfull.size else kept)
-    later = times >= starts[-1]
-    before = (np.cumsum(counts[later]) - counts[later]) // target
-    return starts + times[later][1:][np.diff(before) > 0].tolist()
-
-
-def partition_sql(starts: Sequence[float], low: int = 0, high: int | None = None) -> str:
-    """Find the partition of the column ``time`` by bisection. A row without a time goes to the last."""
-    high = len(starts) if high is None else high
-    if high - low == 1:
-        return str(low)
-    middle = (low + high) // 2
-    earlier, later = partition_sql(starts, low, middle), partition_sql(starts, middle, high)
-    return f"CASE WHEN time < '{starts[middle]!r}'::DOUBLE THEN {earlier} ELSE {later} END"
-
-
-class Shuffle:
-    """A query's rows, written once into a scratch folder for each partition."""
-
-    def __init__(
-        self, database: Database, name: str, sql: str, starts: Sequence[float], wanted: Sequence[int]
-    ) -> None:
-        self._root = database.scratch / name
-        self._empty = self._root / "empty.parquet"
-        rows = f"FROM (SELECT *, {partition_sql(starts)} AS part FROM ({sql}))"
-        if len(wanted) < len(starts):
-            rows += f" WHERE part IN ({', '.join(map(str, wanted))})"
-        options = (
-            "PARQUET_VERSION v2",
-            "COMPRESSION uncompressed",
-            "DICTIONARY_SIZE_LIMIT 100",
-            "WRITE_BLOOM_FILTER false",
-        )
-        database.write(rows, self._root, "PARTITION_BY part", *options)
-        self._root.mkdir(exist_ok=True)
-        database.write(f"FROM ({sql}) LIMIT 0", self._empty)
-
-    def rows(self, database: Database, number: int) -> str:
-        return database.parquet(sorted((self._root / f"part={number}").glob("*.parquet")) or [self._empty])
+from remscale.pipeline.resolve_events import EXTRAS, LISTS_A_REFERENCE
 
 
 def write_table(folder: Folder, label: str, table: pa.Table) -> Part:
@@ -93,28 +41,28 @@ def write_table(folder: Folder, label: str, table: pa.Table) -> Part:
     return folder.write(f"{label}-{xxhash.xxh3_128_hexdigest(content)}.parquet", write)
 
 
-def write_nodes(database: Database, folder: Folder, roster: str, details: dict[str, str]) -> dict[str, Part]:
-    """Write one partition's ``roster`` and ``nodes``. ``details`` holds its classes, texts and attributes."""
-    listed = database.table(f"FROM {roster} ORDER BY node, key, release, reason, time")
+def write_nodes(database: Database, folder: Folder, rows: dict[str, pa.Table]) -> dict[str, Part]:
+    """Write a partition's ``roster`` and ``nodes``, from its roster and any classes, texts and attributes."""
+    for name, table in rows.items():
+        database.register(f"own_{name}", table)
+    listed = database.table("FROM own_roster ORDER BY node, key, release, reason, time")
     n_nodes = listed.num_rows - listed["node"].null_count
     nodes = listed.slice(0, n_nodes).select(NODES.names[:5])
     first = listed["node"][0].as_py() if n_nodes else 0
     columns: dict[str, pa.Array] = {
         name: pa.nulls(n_nodes, NODES.field(name).type) for name in NODES.names[5:]
     }
-    if "classes" in details:
-        members = database.table(
-            f"SELECT DISTINCT node, class FROM {details['classes']} ORDER BY node, class"
-        )
+    if "classes" in rows:
+        members = database.table("SELECT DISTINCT node, class FROM own_classes ORDER BY node, class")
         offsets = np.searchsorted(members["node"].to_numpy(), first + np.arange(n_nodes + 1)).astype(np.int32)
         none = pa.array(np.diff(offsets) == 0)
         columns["classes"] = pa.ListArray.from_arrays(offsets, members["class"].combine_chunks(), mask=none)
     by_node = {
-        "texts": "SELECT node, min(text_key) AS text_key FROM {} GROUP BY node",
-        "attributes": "SELECT * EXCLUDE (time) FROM {}",
+        "texts": "SELECT node, min(text_key) AS text_key FROM own_texts GROUP BY node",
+        "attributes": "SELECT * EXCLUDE (time) FROM own_attributes",
     }
-    for name in by_node.keys() & details.keys():
-        values = database.table(by_node[name].format(details[name]))
+    for name in sorted(by_node.keys() & rows.keys()):
+        values = database.table(by_node[name])
         row = pc.index_in(listed["node"].slice(0, n_nodes), values["node"].combine_chunks())
         columns |= {column: values[column].take(row) for column in values.schema.names if column != "node"}
     for name, column in columns.items():
@@ -122,24 +70,55 @@ def write_nodes(database: Database, folder: Folder, roster: str, details: dict[s
     return {"roster": write_table(folder, "roster", listed), "nodes": write_table(folder, "nodes", nodes)}
 
 
-def write_events(database: Database, folder: Folder, rows: str, *, citation: bool) -> dict[str, Part]:
-    """Write one partition's ``events``, ``references`` and ``aside``."""
-    extras = [name for name in EXTRAS if name in database.columns(rows)]
-    order = ", ".join(["time", "sender", "receiver", *tie_breaks(extras)])
-    columns = ", ".join(["time", "sender", "receiver", *extras])
-    events = database.table(f"SELECT {columns} FROM {rows} WHERE reason IS NULL ORDER BY {order}")
+def write_events(database: Database, folder: Folder, rows: pa.Table, *, citation: bool) -> dict[str, Part]:
+    """Write a partition's ``events``, ``references`` and ``aside``."""
+    names = [name for name in EVENTS.names if name in rows.schema.names]
+    kept = rows["reason"].is_null().to_numpy()
+    order = np.flatnonzero(kept)
+    events = rows.select(names).filter(kept).combine_chunks()
+    by_rank = _sort_order(events)
+    events, order = events.take(by_rank), order[by_rank]
+    again = _repeats(events, "sender", "receiver") if citation else np.zeros(order.size, bool)
+    events = events.filter(~again) if again.any() else events
+
+    kept[order[again]] = False
+    aside = rows.filter(~kept)
+    aside = aside.set_column(
+        rows.schema.names.index("reason"), "reason", aside["reason"].fill_null("duplicate")
+    )
+    database.register("own_aside", aside)
     aside = database.table(f"""
         SELECT id_of(sender_key, sender_text) AS sender, id_of(receiver_key, receiver_text) AS receiver, time,
                reason, sender_key, receiver_key, sender AS node, {LISTS_A_REFERENCE} AS listed
-        FROM {rows} WHERE reason IS NOT NULL ORDER BY sender_key, receiver_key, listed DESC, time, reason""")
+        FROM own_aside ORDER BY sender_key, receiver_key, listed DESC, time, reason""")
     references = REFERENCES.empty_table()
     if citation:
-        events, aside, references = _without_duplicates(database, rows, events, aside)
-    events = events.cast(
-        pa.schema(EVENTS.field(name).with_nullable(name in EXTRAS) for name in events.schema.names)
-    )
+        listed = aside["listed"].to_numpy()
+        again = _repeats(aside, "sender_key", "receiver_key") & listed
+        aside = aside.set_column(3, "reason", pc.if_else(again, "duplicate", aside["reason"]))
+        outside = aside["node"].filter(listed & ~again).drop_null().to_numpy()
+        counted = np.unique(np.concatenate([events["sender"].to_numpy(), outside]), return_counts=True)
+        references = pa.table(list(counted), schema=REFERENCES)
+    events = events.cast(pa.schema(EVENTS.field(name).with_nullable(name in EXTRAS) for name in names))
     tables = {"events": events, "references": references, "aside": aside.drop_columns(["node", "listed"])}
     return {name: write_table(folder, name, table) for name, table in tables.items()}
+
+
+def _sort_order(events: pa.Table) -> NDArray[np.intp]:
+    """Order events by their columns. Of a citation's duplicates, the examiner's comes first, and so is kept."""
+    keys = [
+        events["time"].to_numpy(),
+        events["sender"].to_numpy().astype(np.int64) << 32 | events["receiver"].to_numpy(),
+    ]
+    for name in events.schema.names[3:]:
+        column = events[name]
+        if name == "category":
+            levels = sorted(
+                column.unique().drop_null().to_pylist(), key=lambda level: (level != "examiner", level)
+            )
+            column = pc.index_in(column, pa.array(levels, pa.string())).fill_null(len(levels))
+        keys.append(column.to_numpy())
+    return np.lexsort(keys[::-1])
 
 
 def _repeats(table: pa.Table, *columns: str) -> NDArray[np.bool_]:
@@ -150,27 +129,3 @@ def _repeats(table: pa.Table, *columns: str) -> NDArray[np.bool_]:
         values = table[column].to_numpy()
         same[1:] &= values[1:] == values[:-1]
     return same
-
-
-def _without_duplicates(
-    database: Database, rows: str, events: pa.Table, aside: pa.Table
-) -> tuple[pa.Table, pa.Table, pa.Table]:
-    """Set repeated citations aside, and count each sender's distinct references."""
-    listed = aside["listed"].to_numpy()
-    again = _repeats(aside, "sender_key", "receiver_key") & listed
-    aside = aside.set_column(3, "reason", pc.if_else(again, "duplicate", aside["reason"]))
-    outside = aside["node"].filter(listed & ~again).drop_null().to_numpy()
-
-    again = _repeats(events, "sender", "receiver")
-    if again.any():
-        database.register("again", events.filter(again).select(["time", "sender", "receiver"]))
-        duplicates = database.table(f"""
-            SELECT id_of(sender_key, sender_text) AS sender, id_of(receiver_key, receiver_text) AS receiver, time,
-                   'duplicate' AS reason, sender_key, receiver_key, again.sender AS node, false AS listed
-            FROM again JOIN (SELECT DISTINCT sender, receiver, sender_key, receiver_key, sender_text, receiver_text
-                             FROM {rows} SEMI JOIN again USING (sender, receiver)) USING (sender, receiver)
-            ORDER BY sender_key, receiver_key""")
-        events, aside = events.filter(~again), pa.concat_tables([aside, duplicates])
-
-    senders, counts = np.unique(np.concatenate([events["sender"].to_numpy(), outside]), return_counts=True)
-    return events, aside, pa.table([senders, counts], schema=REFERENCES)

@@ -20,6 +20,7 @@ from remscale.pipeline.network import Network, Partition, count_references
 from remscale.pipeline.progress import progress
 from remscale.pipeline.resolve_events import EXTRAS, judged_sql
 from remscale.pipeline.resources import Resources
+from remscale.pipeline.shuffle import Shuffle, choose_starts
 
 log = logging.getLogger(__name__)
 
@@ -89,29 +90,24 @@ def resolve(
         database.run(f"CREATE VIEW roster AS FROM fresh {earlier}")
         advance(1)
         starts = starts[: reach.first] + _cut(database, starts[reach.first :], partition_events, timed=timed)
-        suffix = list(range(reach.first, len(starts)))
-        details = {
-            name: partitions.Shuffle(database, name, sql, starts, suffix)
-            for name, sql in _details(database, data, staged).items()
-        }
-        roster = partitions.Shuffle(database, "roster", "FROM fresh", starts, suffix)
+        queries = {"roster": "FROM fresh"} | _details(database, data, staged)
+        nodes = {name: Shuffle(database, name, sql, starts) for name, sql in queries.items()}
         advance(1)
-        dirty = [*reach.relabelled, *suffix]
-        events = partitions.Shuffle(
-            database, "events", judged_sql(database, data, "scoped_events"), starts, dirty
-        )
+        events = Shuffle(database, "events", judged_sql(database, data, "scoped_events"), starts)
         advance(2)
+    dirty = [*reach.relabelled, *range(reach.first, len(starts))]
     side_tables = _side_tables(database, folder, data, staged)
     database.run("DROP TABLE fresh")
 
     def write_partition(number: int) -> dict[str, Part]:
         with database.sibling() as own:
             parts = partitions.write_events(
-                own, folder, events.rows(own, number), citation=data.kind == "citation"
+                own, folder, events.rows(number), citation=data.kind == "citation"
             )
             if number >= reach.first:
-                rows = {name: shuffle.rows(own, number) for name, shuffle in details.items()}
-                parts |= partitions.write_nodes(own, folder, roster.rows(own, number), rows)
+                parts |= partitions.write_nodes(
+                    own, folder, {name: rows.rows(number) for name, rows in nodes.items()}
+                )
             return parts
 
     local = Resources(
@@ -170,9 +166,7 @@ def _cut(database: Database, kept: list[float], target: int, *, timed: bool) -> 
             WHERE isfinite({time}) AND {time} >= $since GROUP BY 1 ORDER BY 1""",
         since=kept[0],
     )
-    return partitions.choose_starts(
-        kept, counts["time"].to_numpy(), counts["n"].to_numpy().astype(np.int64), target
-    )
+    return choose_starts(kept, counts["time"].to_numpy(), counts["n"].to_numpy().astype(np.int64), target)
 
 
 def _details(database: Database, data: Data, staged: dict[str, list[str]]) -> dict[str, str]:

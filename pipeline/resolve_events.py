@@ -6,6 +6,10 @@ from remscale.pipeline.resolve_nodes import OUTRANKED
 
 EXTRAS = ("weight", "cluster", "category")
 
+# The row is one that its sender really lists, whether or not the receiver is in the network.
+LISTS_A_REFERENCE = """(reason IS NULL OR reason NOT IN ('filtered', 'missing_id', 'missing_time', 'missing_weight',
+                                                        'published_application', 'superseded', 'duplicate'))"""
+
 
 def judged_sql(database: Database, data: Data, rows: str) -> str:
     """Select ``rows`` with their ``time``, ``sender``, ``receiver`` and ``reason``.
@@ -46,22 +50,13 @@ def judged_sql(database: Database, data: Data, rows: str) -> str:
         return sql
     pair = "sender_key, receiver_key"
     # Among citations, a reference to something outside the data is a duplicate the second time too.
-    counted = f"{LISTS_A_REFERENCE}" if citation else "reason IS NULL"
-    order = ", ".join(["reason IS NOT NULL", "time", "reason", *tie_breaks(extras)])
+    counted = LISTS_A_REFERENCE if citation else "reason IS NULL"
+    examiner_first = {"category": "category IS DISTINCT FROM 'examiner', category"}
+    order = ", ".join(
+        ["reason IS NOT NULL, time, reason", *(examiner_first.get(name, name) for name in extras)]
+    )
     return f"""
         SELECT * REPLACE (
             CASE WHEN {counted} AND row_number() OVER (PARTITION BY {pair}, {counted} ORDER BY {order}) > 1
                  THEN '{"duplicate" if citation else "repeated_contact"}' ELSE reason END AS reason)
         FROM ({sql})"""
-
-
-# The row is one that its sender really lists, whether or not the receiver is in the network.
-LISTS_A_REFERENCE = """(reason IS NULL OR reason NOT IN
-    ('filtered', 'missing_id', 'missing_time', 'missing_weight', 'published_application', 'superseded', 'duplicate'))"""
-
-
-def tie_breaks(extras: list[str]) -> list[str]:
-    """Order the rows of one pair and time. Of a citation's duplicates, the examiner's is the one kept."""
-    return [
-        f"category IS DISTINCT FROM 'examiner', {name}" if name == "category" else name for name in extras
-    ]

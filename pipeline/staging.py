@@ -97,7 +97,7 @@ def stage(
     recipe = digest(content, file.reader, file.release, _recipe(file, request))
 
     def write_table(own: Database, sql: str, path: Path) -> dict[str, Any]:
-        options = ("PARQUET_VERSION v2", "COMPRESSION lz4_raw", "WRITE_BLOOM_FILTER false")
+        options = ("PARQUET_VERSION v2", "COMPRESSION lz4_raw", "DICTIONARY_SIZE_LIMIT 0")
         rows = own.write(f"SELECT {file.release}::BIGINT AS release, * FROM ({sql})", path, *options)
         if stamp(file.path) != before:
             raise InputError("it changed while it was being read. Run again once it is complete.")

@@ -76,8 +76,10 @@ def events_sql(
                spare_text(receiver_key, {receiver}) AS receiver_text,
                CASE {cases} WHEN sender_key = text_key('') OR receiver_key = text_key('') THEN 'missing_id'
                END AS reason {columns}
-        FROM (SELECT id_key({sender}) AS sender_key, {receiver_key or f"id_key({receiver})"} AS receiver_key, *
-              FROM {rows})"""
+        FROM (SELECT quick_key({sender}, sender_number) AS sender_key,
+                     {receiver_key or f"quick_key({receiver}, receiver_number)"} AS receiver_key, *
+              FROM (SELECT try_cast({sender} AS INTEGER) AS sender_number,
+                           try_cast({receiver} AS INTEGER) AS receiver_number, * FROM {rows}))"""
 
 
 def texts_sql(rows: str, *, key: str, text: str) -> str:
