@@ -52,6 +52,10 @@ class Encoder:
         ]
         self._shifts = np.array([np.clip(0.0, float(low), float(high)) for low, high in spans])
         self.shift_totals = np.r_[np.zeros(design.first_linear), self._shifts * plan.survey.n_controls]
+        member_bytes = 2 * len(self._axes) + 8 * len(spans) + 8  # the last for an offset
+        self.group_bytes = max(group.n_events for group in shards.groups) * (
+            shards.members * member_bytes + 4
+        )
         self._cache: dict[int, Chunk] = {}
         self._lock = Lock()
         self.room_bytes = int(0.8 * resources.memory_bytes) - _LIBRARY_BYTES  # left for the cache

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from remscale.data_specs.effects import TIME
 from remscale.model import contrast_kernels, table_kernels
 from remscale.model.design import Design
 from remscale.model.encoding import Chunk, Encoder
@@ -22,6 +21,7 @@ Weights = NDArray[np.uint8]  # how many times each cluster counts
 _UNWEIGHTED = np.zeros(0)
 _ONE_ROW = np.zeros(0, np.int32)
 _LONG_PASS_EVENTS = 2_000_000
+_BUFFER_BYTES = 2**27
 _CONTRASTS = 2
 
 
@@ -95,8 +95,9 @@ def chunk_contrasts(
         counts[wanted > n_pairs - 1] = n_pairs
     # An event that gives all its pairs is weighted by the inverse of the chance that it does.
     whole: Any = weight / np.clip(wanted, 1e-300, 1)
-    pairs, drawn = np.empty((2, counts.sum()), np.int64), np.empty(counts.sum())
-    contrast_kernels.draw_contrasts(p, rarest, whole, counts, rng.random(pairs.shape), pairs, drawn)
+    total = int(counts.sum())
+    pairs, drawn = np.empty((2, total), np.int64), np.empty(total)
+    contrast_kernels.draw_contrasts(p, rarest, whole, counts, rng.random((2, total)), pairs, drawn)
     linear = chunk.linear.reshape(-1, members * events)
     gaps = linear.take(pairs[0], axis=1) - linear.take(pairs[1], axis=1)
     return Contrasts(cells.reshape(-1, members * events).take(pairs, axis=1), gaps, drawn)
@@ -220,7 +221,7 @@ class Likelihood:
 
         dataset = ShardDataset(
             self.encoder.shards,
-            columns=[name for name in self.design.inputs if name != TIME],
+            buffer_groups=int(np.clip(_BUFFER_BYTES // self.encoder.group_bytes, 1, 32)),
             batch_size=size,
             seed=self.seed,
             threads=self.encoder.workers if self.n_events > _LONG_PASS_EVENTS else 0,
