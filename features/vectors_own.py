@@ -31,7 +31,7 @@ from remscale.pipeline.readers import layout
 from remscale.pipeline.readers.loading import open_cells
 from remscale.pipeline.readers.table import read_id, spellings
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.sources import content_hash, expand, save_frames, stamp
+from remscale.pipeline.sources import content_hash, expand, refuse_shrinkage, save_frames, stamp
 from remscale.pipeline.staging import reading
 
 log = logging.getLogger(__name__)
@@ -44,6 +44,7 @@ def own_vectors(
     resources: Resources,
     *,
     data: Data | None = None,
+    accept_losses: bool = False,
     key: str = "",
 ) -> Vectors:
     """Commit the vectors in ``source``, reading only files that have changed. ``data`` says how they are spelt."""
@@ -87,6 +88,10 @@ def own_vectors(
         for path, index in zip(paths, indexes, strict=True):
             if index.info["names"] != names:
                 raise InputError(f"{path} and {paths[0]} have different vector columns. Make them alike.")
+        for record, index in zip(records, indexes, strict=True):
+            record["rows"] = index.info["rows"]
+            if not accept_losses:
+                refuse_shrinkage(record["path"], known.get(record["path"], record)["rows"], record["rows"])
         chunks = [chunk for index in indexes for chunk in index.info["chunks"]]
         node_key = "id_key(id)" if network.two_mode else "key"
         slots, contents, conflict = find_slots(database, folder, network, chunks, node_key)
@@ -132,7 +137,7 @@ def _import(database: Database, folder: Folder, path: Path, data: Data) -> dict[
         row += len(batch)
     if not chunks:
         raise InputError("it holds no vector.")
-    return {"chunks": chunks, "names": names}
+    return {"chunks": chunks, "names": names, "rows": row}
 
 
 def _batches(database: Database, path: Path, data: Data) -> Iterator[pa.RecordBatch]:

@@ -20,7 +20,7 @@ from remscale.pipeline.prepared import resolve_prepared
 from remscale.pipeline.readers.staged import Request
 from remscale.pipeline.resolve import resolve
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.sources import list_sources, save_frames
+from remscale.pipeline.sources import list_sources, refuse_shrinkage, save_frames
 from remscale.pipeline.staging import stage
 
 log = logging.getLogger(__name__)
@@ -114,11 +114,7 @@ def _check_shrinkage(before: list[dict[str, Any]], after: list[dict[str, Any]]) 
 
     was, now = count(before), count(after)
     for source, rows in now.items():
-        if rows < was[source] / 2:
-            raise InputError(
-                f"{source} has {rows:,} rows, where the last run read {was[source]:,}. It may be cut off, so "
-                "nothing was changed. Restore it or, if the loss is meant, run with --accept-losses."
-            )
+        refuse_shrinkage(source, was[source], rows)
 
 
 def _check_set_aside(data: Data, content: dict[str, Any]) -> None:

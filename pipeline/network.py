@@ -39,15 +39,6 @@ class Sets:
     levels: tuple[str, ...]
 
 
-def count_references(paths: Sequence[str], n_nodes: int) -> NDArray[np.int32]:
-    """Add up tables of ``REFERENCES``."""
-    counts = np.zeros(n_nodes, np.int32)
-    for path in paths:
-        table = pq.ParquetFile(path).read(use_threads=False)
-        counts[table["sender"].to_numpy()] += table["count"].to_numpy()
-    return counts
-
-
 class Network:
     """One committed state of a store. It is cheap to serialise, and caches nothing."""
 
@@ -110,7 +101,11 @@ class Network:
 
     def references(self) -> NDArray[np.int32]:
         """Count the distinct references that each node lists, those outside the data included."""
-        return count_references(self.paths("references"), self.n_nodes)
+        counts = np.zeros(self.n_nodes, np.int32)
+        for path in self.paths("references"):
+            table = pq.ParquetFile(path).read(use_threads=False)
+            counts[table["sender"].to_numpy()] += table["count"].to_numpy()
+        return counts
 
     def side_table(self, name: str) -> pa.Table | None:
         """Read ``pairs`` or ``changes``, if the study has it.

@@ -6,7 +6,6 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.study import Data
@@ -16,7 +15,7 @@ from remscale.pipeline.changes import KEY_OF, Reach, find_reach
 from remscale.pipeline.database import Database
 from remscale.pipeline.execution import run_tasks
 from remscale.pipeline.folder import Folder, Part, digest
-from remscale.pipeline.network import Network, Partition, count_references
+from remscale.pipeline.network import Network, Partition
 from remscale.pipeline.progress import progress
 from remscale.pipeline.resolve_events import EXTRAS, judged_sql
 from remscale.pipeline.resources import Resources
@@ -137,7 +136,7 @@ def resolve(
         "nodes_set_aside": _count_reasons([parts["roster"] for parts in by_partition]),
         "side_tables": {name: part.name for name, part in side_tables.items()},
     }
-    chain = _chain(folder, digest(facts, content["side_tables"]), starts, by_partition, timed=timed)
+    chain = _chain(digest(facts, content["side_tables"]), starts, by_partition)
     content["partitions"] = [asdict(partition) for partition in chain]
     return content, [*(part for parts in by_partition for part in parts.values()), *side_tables.values()]
 
@@ -226,21 +225,13 @@ def _count_reasons(parts: list[Part]) -> dict[str, int]:
     return dict(sorted(counts.items()))
 
 
-def _chain(
-    folder: Folder, seed: str, starts: list[float], by_partition: list[dict[str, Part]], *, timed: bool
-) -> list[Partition]:
+def _chain(seed: str, starts: list[float], by_partition: list[dict[str, Part]]) -> list[Partition]:
     """Give each partition a digest of everything up to its end."""
-    sizes = [parts["nodes"].info["rows"] for parts in by_partition]
-    references = [parts["references"].name for parts in by_partition]
-    if timed:
-        # A citation made after its sender's entry changes that sender's count of references from its entry on.
-        counts = count_references([str(folder.path(name)) for name in references], sum(sizes))
-        references = [xxhash.xxh3_128_hexdigest(own.data) for own in np.split(counts, np.cumsum(sizes)[:-1])]
     chain = []
-    for number, (stop, parts) in enumerate(zip([*starts[1:], math.inf], by_partition, strict=True)):
+    for start, stop, parts in zip(starts, [*starts[1:], math.inf], by_partition, strict=True):
         names = {table: part.name for table, part in sorted(parts.items())}
-        seed = digest(seed, names["nodes"], names["events"], references[number])
+        seed = digest(seed, names["nodes"], names["events"], names["references"])
         chain.append(
-            Partition(starts[number], stop, parts["events"].info["rows"], sizes[number], seed, names)
+            Partition(start, stop, parts["events"].info["rows"], parts["nodes"].info["rows"], seed, names)
         )
     return chain

@@ -46,17 +46,25 @@ def judged_sql(database: Database, data: Data, rows: str) -> str:
         FROM {rows} AS e
         LEFT JOIN {known} AS s ON s.key = e.sender_key
         LEFT JOIN {known} AS r ON r.key = e.receiver_key"""
-    if not timed or data.kind == "repeated":
+    if not timed:
         return sql
-    pair = "sender_key, receiver_key"
+    if data.kind != "repeated":
+        sql = _mark_repeats(sql, extras, citation=citation)
+    # Only a row that is set aside still needs its ids, which may be long.
+    texts = ", ".join(
+        f"CASE WHEN reason IS NOT NULL THEN {end}_text END AS {end}_text" for end in ("sender", "receiver")
+    )
+    return f"SELECT * REPLACE ({texts}) FROM ({sql})"
+
+
+def _mark_repeats(sql: str, extras: list[str], *, citation: bool) -> str:
     # Among citations, a reference to something outside the data is a duplicate the second time too.
     counted = LISTS_A_REFERENCE if citation else "reason IS NULL"
     examiner_first = {"category": "category IS DISTINCT FROM 'examiner', category"}
     order = ", ".join(
         ["reason IS NOT NULL, time, reason", *(examiner_first.get(name, name) for name in extras)]
     )
-    return f"""
-        SELECT * REPLACE (
-            CASE WHEN {counted} AND row_number() OVER (PARTITION BY {pair}, {counted} ORDER BY {order}) > 1
-                 THEN '{"duplicate" if citation else "repeated_contact"}' ELSE reason END AS reason)
-        FROM ({sql})"""
+    occurrence = f"row_number() OVER (PARTITION BY sender_key, receiver_key, {counted} ORDER BY {order})"
+    repeat = "duplicate" if citation else "repeated_contact"
+    return f"""SELECT * REPLACE (CASE WHEN {counted} AND {occurrence} > 1 THEN '{repeat}' ELSE reason END AS reason)
+               FROM ({sql})"""

@@ -57,6 +57,15 @@ def content_hash(path: Path, known: dict[str, Any]) -> str:
     return state.hexdigest()
 
 
+def refuse_shrinkage(source: object, before: int, now: int) -> None:
+    """Refuse a source that has lost most of its rows."""
+    if now < before / 2:
+        raise InputError(
+            f"{source} has {now:,} rows, where the last run read {before:,}. It may be cut off, so "
+            "nothing was changed. Restore it or, if the loss is meant, run with --accept-losses."
+        )
+
+
 def inner_suffix(path: Path) -> str:
     """Give the suffix under any compression.
 

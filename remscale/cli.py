@@ -87,7 +87,7 @@ def run(
 ) -> None:
     """Run every stage that is out of date. This is also the refresh."""
     opened = _open(study, memory=memory, workers=workers, scheduler=scheduler)
-    if preview and (early := opened.run_without_text()):
+    if preview and (early := opened.run_without_text(accept_losses=accept_losses)):
         typer.echo("PRELIMINARY: these effects are not adjusted for text similarity. Embedding follows.\n")
         _show(early)
     opened.run(accept_losses=accept_losses, warm_start=warm_start)

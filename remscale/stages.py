@@ -82,7 +82,13 @@ def embed(context: Context, folder: Folder, key: str) -> Snapshot:
         from remscale.features.vectors_own import own_vectors
 
         return own_vectors(
-            data.vectors, context.network, folder.root, context.resources, data=data, key=key
+            data.vectors,
+            context.network,
+            folder.root,
+            context.resources,
+            data=data,
+            accept_losses=context.accept_losses,
+            key=key,
         ).snapshot
     from remscale.features.embedding import embed_texts
 

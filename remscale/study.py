@@ -82,9 +82,9 @@ class Study:
                 self._folder(stage).clean()
         return context
 
-    def run_without_text(self) -> "Study | None":
+    def run_without_text(self, *, accept_losses: bool = False) -> "Study | None":
         """Fit the terms that need no text into ``without-text``, if embedding is still to do on a CPU."""
-        context = self.run("ingest")
+        context = self.run("ingest", accept_losses=accept_losses)
         if self.settings.data.vectors is not None or self._folder("embed").open() or self.resources.scheduler:
             return None
         import torch
@@ -186,7 +186,7 @@ class Study:
         try:
             if not (context := self._committed(until, check_files=True)):
                 self.run("ingest")
-        except (InputError, PermissionError) as error:
+        except (InputError, OSError) as error:
             if not (context := self._committed(until, check_files=False)):
                 raise
             log.warning("These are the last committed results, and may be out of date. %s", error)
@@ -255,7 +255,10 @@ class Study:
         state = folder.open()
         if reasons := freshness.why_stale(inputs, state):
             log.info("%s: running, as %s", stage, describe_reasons(reasons))
+            before = set(state.content.get("published", ())) if state else set()
             state = WORK[stage](context, folder, freshness.key_of(inputs))
+            for name in before - set(state.content.get("published", ())):
+                (self.out / name).unlink(missing_ok=True)
             log.info("%s: done in %.1f s", stage, time.perf_counter() - started)
         else:
             log.info("%s: up to date", stage)
