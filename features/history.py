@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Nodes, Values
@@ -84,9 +85,13 @@ class History:
                 self._kept[key] = make()
             return self._kept[key]
 
+    def node_column(self, column: str) -> pa.ChunkedArray:
+        """Read a column of the nodes, by node number."""
+        return self.network.nodes(column)
+
     def node_array(self, column: str) -> Values:
         """Read ``time``, ``exit``, ``key``, ``mode`` or a numeric attribute, by node number."""
-        return self.keep(("nodes", column), lambda: _writable(self.network.nodes(column)))
+        return self.keep(("nodes", column), lambda: _writable(self.node_column(column)))
 
     @property
     def entry(self) -> Floats:

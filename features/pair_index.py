@@ -86,7 +86,7 @@ def _accumulate(offsets: Ints, time: Floats, total: Floats, half_life: float) ->
 
 
 @kernel
-def _first_not_below(values: Floats, low: int, high: int, bound: float) -> int:
+def first_not_below(values: Floats, low: int, high: int, bound: float) -> int:
     size = high - low
     while size > 1:
         half = size >> 1
@@ -98,14 +98,14 @@ def _first_not_below(values: Floats, low: int, high: int, bound: float) -> int:
 @kernel
 def _total(series: Series, key: int, time: float) -> float:
     low = series.offsets[key]
-    stop = _first_not_below(series.time, low, series.offsets[key + 1], time)
+    stop = first_not_below(series.time, low, series.offsets[key + 1], time)
     if stop == low:
         return 0.0
     total = series.total[stop - 1]
     if series.half_life < np.inf:
         total *= np.exp2((series.time[stop - 1] - time) / series.half_life)
     elif series.window < np.inf:
-        first = _first_not_below(series.time, low, stop, time - series.window)
+        first = first_not_below(series.time, low, stop, time - series.window)
         if first > low:
             total -= series.total[first - 1]
     return total
@@ -166,7 +166,7 @@ def _fill_below(offsets: Ints, values: Floats, key: Nodes, bound: Floats, out: I
             out[query] = 0
         else:
             low = offsets[key[query]]
-            out[query] = _first_not_below(values, low, offsets[key[query] + 1], bound[query]) - low
+            out[query] = first_not_below(values, low, offsets[key[query] + 1], bound[query]) - low
 
 
 def count_below(offsets: Ints, values: Floats, key: Nodes, bound: Floats) -> Ints:

@@ -32,7 +32,7 @@ class NodeAttribute:
         if changes is None or name not in changes.column_names[2:]:
             if name not in (known := [*network.attributes, "time"]):
                 raise InputError(f"the nodes have no attribute {name!r}. {suggest(name, known)}")
-            column = network.nodes(name if name == "time" else ATTRIBUTE + name)
+            column = history.node_column(name if name == "time" else ATTRIBUTE + name)
         else:
             changes = changes.filter(changes[name].is_valid()).sort_by(
                 [("node", "ascending"), ("time", "ascending")]
@@ -40,7 +40,7 @@ class NodeAttribute:
             self.node, self.time = np.array(changes["node"], np.int32), np.array(changes["time"], float)
             later = changes[name]
             column = (
-                network.nodes(ATTRIBUTE + name)
+                history.node_column(ATTRIBUTE + name)
                 if name in network.attributes
                 else pa.chunked_array([pa.nulls(n_nodes, later.type)])
             )

@@ -37,8 +37,17 @@ class VectorProduct(_OnVectors):
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         starts = run_starts(sender)
-        own = self._vectors.raw(sender[starts])
-        return self._vectors.raw(receiver) * (own if len(own) == 1 else own[np.cumsum(starts) - 1])
+        own, product = self._by_element(sender[starts]), self._by_element(receiver)
+        product *= own if own.shape[1] == 1 else own[:, np.cumsum(starts) - 1]
+        return product.T
+
+    def _by_element(self, nodes: Nodes) -> Floats:
+        history, raw = self.history, self._vectors.raw
+        if 8 * history.n_nodes * len(self.elements) > history.resources.memory_bytes / 20:
+            return raw(nodes).T
+        return history.keep("raw vectors", lambda: raw(np.arange(history.n_nodes)).T.copy()).take(
+            nodes, axis=1
+        )
 
 
 class _OnSets(Term):

@@ -152,12 +152,15 @@ class Stream:
         fired = {(s, r) for u, s, r, _ in self.events if u < t and self.kind == "first-contact"}
         return [(s, r) for s in senders for r in receivers if s != r and (s, r) not in fired]
 
+    def stored_order(self, event):
+        return event[0], *((self.entry[node], f"n{node}") for node in event[1:3])
+
     def modelled(self):
         start = -np.inf if self.sample.start is None else self.sample.start
         end = np.inf if self.sample.end is None else self.sample.end
         return [
             (t, s, r)
-            for t, s, r, _ in sorted(self.events)
+            for t, s, r, _ in sorted(self.events, key=self.stored_order)
             if start <= t <= end
             and self.in_field(s)
             and self.in_field(r)

@@ -57,7 +57,7 @@ def test_members_are_distinct_at_risk_and_rightly_weighted(stored, setting, desi
                 np.testing.assert_allclose(
                     members.offset[i], [np.log(n[strata[pair]] / m[strata[pair]]) for pair in pairs]
                 )
-    assert sorted(found) == stream.modelled()
+    assert found == stream.modelled()
 
 
 @pytest.fixture(scope="module")

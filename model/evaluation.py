@@ -1,0 +1,147 @@
+"""Train on the past, then rank later events in their whole risk sets, beside the baselines."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from remscale.data_specs.effects import parse_effect, statistics_of
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.model import EXACT_KINDS, Model
+from remscale.data_specs.sample import Evaluate, Sample
+from remscale.features.arrays import Floats, distinct
+from remscale.features.build import build_shards
+from remscale.features.draws import RANKED, uniform
+from remscale.features.history import History
+from remscale.features.risk_sets import Cases, RiskSets
+from remscale.features.terms import Term, build_term, check_terms
+from remscale.features.whole_sets import Groups, count_columns
+from remscale.model.evaluation_baselines import SEEN_BEFORE, count_baselines, logistic_baseline
+from remscale.model.evaluation_result import Evaluation
+from remscale.model.exact import fit_exact
+from remscale.model.ranking import Ranks, Scorer, can_factor, rank_cases
+from remscale.pipeline.network import Network
+from remscale.pipeline.resources import Resources
+
+if TYPE_CHECKING:
+    from remscale.features.vectors import Vectors
+
+__all__ = ["Evaluation", "evaluate"]
+
+log = logging.getLogger(__name__)
+
+_TEST_SHARE = 0.2
+_RECENT_SHARE = 0.1  # of the training period, for "recent popularity"
+_DEFAULT_CELLS = 3e9  # members scored, times columns: a few minutes
+_DEFAULT_SETS = 20_000
+
+
+def evaluate(
+    network: Network,
+    vectors: "Vectors | None",
+    sample: Sample,
+    model: Model,
+    settings: Evaluate,
+    scratch: Path,
+    resources: Resources,
+) -> Evaluation:
+    """Fit ``model`` to the modelled events before the split, and rank those from the split on.
+
+    Coefficients stay as trained, while history keeps advancing through the test phase.
+    """
+    statistics = statistics_of(model.terms)
+    check_terms(statistics, sample.plugins)
+    risk = RiskSets(History(network, vectors, resources), sample)
+    first, split, n_trained, n_tested = _split(risk, settings)
+    training = replace(sample, end=float(np.nextafter(split, -np.inf)))
+    additive = all(len(parse_effect(entry).inputs) == 1 for entry in model.terms)
+    terms = {statistic: build_term(statistic, risk.history) for statistic in statistics}
+
+    scratch.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=scratch) as folder:
+        if model.kind in EXACT_KINDS:
+            fit: Any = fit_exact(network, vectors, training, model, resources)
+        else:
+            from remscale.model.sampled import fit_sampled
+
+            shards = build_shards(network, vectors, training, statistics, Path(folder), resources)
+            fit = fit_sampled(shards, model, resources)
+        uniformly = replace(training, counter_match=None)
+        shards = build_shards(network, vectors, uniformly, statistics, Path(folder), resources)
+        logistic = logistic_baseline(shards, model.terms, terms, additive)
+
+    scorers = {model.kind: Scorer(statistics, fit.score, additive), "logistic regression": logistic}
+    scorers |= count_baselines(risk, _RECENT_SHARE * (split - first))
+    for statistic in {name for scorer in scorers.values() for name in scorer.statistics} - terms.keys():
+        terms[statistic] = build_term(statistic, risk.history)
+    n_sets = settings.events or _affordable_sets(risk, terms, scorers[model.kind])
+    cases = _draw_cases(risk, split, n_sets, settings.events)
+    log.info("Ranking %s of %s test events.", f"{cases.time.size:,}", f"{n_tested:,}")
+    ranks = rank_cases(risk, terms, cases, scorers)
+
+    groups = Groups.of(cases, risk)
+    group = np.repeat(np.arange(groups.size.size), np.diff(groups.offsets))
+    size = groups.size[group]
+    ranks["uniform"] = Ranks((size + 1) / 2, -np.log(size))
+    for name in ranks.keys() & {"aalen", SEEN_BEFORE}:
+        ranks[name].log_likelihood[:] = np.nan
+    counts = {
+        "split": split,
+        "events_trained": n_trained,
+        "events_tested": n_tested,
+        "events_ranked": size.size,
+    }
+    return Evaluation(tuple(ranks), counts, group, size, *map(np.array, zip(*ranks.values(), strict=True)))
+
+
+def _split(risk: RiskSets, settings: Evaluate) -> tuple[float, float, int, int]:
+    """Find the first modelled time and the split, and count the events on either side."""
+    pieces = [np.unique(cases.time, return_counts=True) for cases in risk.iter_cases()]
+    times, counts = map(np.concatenate, zip(*pieces, strict=True))
+    if settings.split is None:
+        before = np.cumsum(counts) - counts
+        split = float(times[min(np.searchsorted(before, (1 - _TEST_SHARE) * counts.sum()), times.size - 1)])
+    else:
+        split = risk.history.network.to_time(settings.split)
+    n_trained, n_tested = int(counts[times < split].sum()), int(counts[times >= split].sum())
+    if not n_trained or not n_tested:
+        raise InputError(
+            f"The split leaves {n_trained:,} modelled events to train on and {n_tested:,} to test. Set "
+            f"[evaluate] split after the first time ({times[0]:g}) and by the last ({times[-1]:g})."
+        )
+    return float(times[0]), split, n_trained, n_tested
+
+
+def _affordable_sets(risk: RiskSets, terms: Mapping[str, Term], scorer: Scorer) -> int:
+    n_nodes, n_events = risk.history.n_nodes, risk.history.network.n_events
+    members = float(risk.receives.sum()) * (1.0 if risk.fixed_sender else float(risk.sends.sum()))
+    if can_factor(risk, terms, scorer):
+        slots = min(members, 50 * n_events)
+        drifting = [terms[name].scope for name in scorer.statistics if terms[name].drifts]
+        logged = sum(slots if scope == "sparse" else n_nodes for scope in drifting)
+        cells = 20 * n_nodes + slots / 8 + 150 * logged  # the last keeps the log of changes within its limit
+    else:
+        cells = members * count_columns(terms)
+    return int(np.clip(_DEFAULT_CELLS / cells, 2, _DEFAULT_SETS))
+
+
+def _draw_cases(risk: RiskSets, split: float, n_sets: int, n_events: int | None) -> Cases:
+    """Take the events of ``n_sets`` seeded risk sets, or of as few as hold ``n_events``."""
+    key = risk.history.node_array("key")
+
+    def lots(cases: Cases) -> Floats:
+        sender_key = key[cases.sender] if risk.fixed_sender else np.zeros_like(cases.event)
+        return uniform(risk.sample.seed, RANKED, sender_key, (cases.time + 0.0).view(np.int64))
+
+    held: list[Cases] = []
+    for chunk in risk.history.between(split, risk.end):
+        cases = risk.cases(chunk)
+        cases = Cases._make(map(np.concatenate, zip(*held, cases.take(cases.time >= split), strict=True)))
+        drawn = lots(cases)
+        ordered = np.sort(drawn)[:n_events] if n_events else distinct(drawn)[:n_sets]
+        held = [cases.take(drawn <= ordered.max(initial=0))]
+    return held[0]

@@ -1,0 +1,61 @@
+"""Fit Cox's or Aalen's model to the whole risk set."""
+
+import logging
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.model import EXACT_KINDS, Model
+from remscale.data_specs.sample import Sample
+from remscale.features.history import History
+from remscale.features.terms import check_terms, needs_vectors
+from remscale.model.aalen import fit_aalen
+from remscale.model.cox import fit_cox
+from remscale.model.exact_fits import AalenFit, CoxFit
+from remscale.model.exact_problem import MAX_CELLS, Problem, TooLarge
+from remscale.pipeline.network import Network
+from remscale.pipeline.resources import Resources
+
+if TYPE_CHECKING:
+    from remscale.features.vectors import Vectors
+
+__all__ = ["AalenFit", "CoxFit", "exact_is_affordable", "fit_exact"]
+
+log = logging.getLogger(__name__)
+
+_AFFORDABLE_EVENTS = 500_000
+_AFFORDABLE_CELLS = MAX_CELLS / 10
+_COSINE_CELLS = 10  # a cosine costs about as much as this many plain columns
+
+
+def fit_exact(
+    network: Network, vectors: "Vectors | None", sample: Sample, settings: Model, resources: Resources
+) -> CoxFit | AalenFit:
+    """Fit ``settings.terms``, each linear. ``sample.controls`` and ``counter_match`` play no part."""
+    if settings.kind not in EXACT_KINDS:
+        raise InputError(
+            f"kind = {settings.kind!r} is not an exact fit. Choose from: {', '.join(EXACT_KINDS)}."
+        )
+    problem = Problem(History(network, vectors, resources), sample, settings.terms)
+    log.info(
+        "Exact fit of %s events, in risk sets of up to %s.",
+        f"{problem.cases.time.size:,}",
+        f"{problem.groups.size.max():,}",
+    )
+    return fit_cox(problem) if settings.kind == "cox" else fit_aalen(problem, settings.bandwidth)
+
+
+def exact_is_affordable(network: Network, sample: Sample, statistics: Sequence[str]) -> bool:
+    """Tell whether Cox's model would take no more than about a minute. This reads no vectors."""
+    check_terms(statistics, sample.plugins)
+    if network.n_events > _AFFORDABLE_EVENTS:
+        return False
+    others = [statistic for statistic in statistics if not needs_vectors([statistic])]
+    try:
+        problem = Problem(History(network), sample, others or ["receiver_indegree"])
+    except TooLarge:
+        return False
+    if len(others) == len(statistics):
+        return problem.cells <= _AFFORDABLE_CELLS
+    columns = len(problem.coding.names) + _COSINE_CELLS * (len(statistics) - len(others))
+    return bool(problem.groups.size.sum(dtype=float) * columns <= _AFFORDABLE_CELLS)

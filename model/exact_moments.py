@@ -1,0 +1,160 @@
+"""The weighted moments of every risk set, from which Cox and Aalen both follow.
+
+Each is the sum of exp(coefficients . x) (1, x)(1, x)' over the members, with x measured from an origin.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from remscale.features.arrays import Floats, offsets_of, pair_code, run_starts
+from remscale.features.change_log import ChangeLog
+from remscale.features.pair_index import group_by
+from remscale.features.risk_sets import RiskSets
+from remscale.features.terms import Term
+from remscale.features.terms.base import TooManyChanges
+from remscale.features.whole_sets import Groups, WholeSets
+from remscale.model import exact_kernels as kernels
+from remscale.model.exact_coding import Coding
+
+_SCOPES = ("sender", "receiver", "sparse")
+_BATCH_CELLS = 2**20
+
+
+class Moments(NamedTuple):
+    """The moments of some consecutive groups are ``matrix * exp(log_scale)``. No time is split."""
+
+    groups: slice
+    matrix: Floats
+    log_scale: Floats
+
+
+def _batches(groups: Groups, width: int) -> Iterator[Moments]:
+    first = np.flatnonzero(run_starts(groups.step))
+    first = first[run_starts(first // max(1, _BATCH_CELLS // width**2))]
+    for start, stop in pairwise([*first, groups.step.size]):
+        yield Moments(
+            slice(start, stop), np.zeros((stop - start, width, width)), np.full(stop - start, -np.inf)
+        )
+
+
+class SweptMoments:
+    """Visits every member of every risk set, so it takes any term."""
+
+    method = "sweep"
+
+    def __init__(
+        self, risk: RiskSets, terms: Mapping[str, Term], coding: Coding, groups: Groups, origin: Floats
+    ) -> None:
+        self._sets = WholeSets(risk, terms, groups.times)
+        self._coding, self._groups, self._origin = coding, groups, origin
+
+    def __call__(self, coefficients: Floats) -> Iterator[Moments]:
+        groups, shifted = self._groups, np.flatnonzero(self._origin)
+        for batch in _batches(groups, coefficients.size + 1):
+            members = zip(groups.step[batch.groups], groups.sender[batch.groups], strict=True)
+            for place, (step, sender) in enumerate(members):
+                for block in self._sets.blocks(step, sender):
+                    rows = self._coding.matrix(block.statistics, groups.times[step], lead=1)
+                    rows[1 + shifted] -= self._origin[shifted, None]
+                    rows[:, ~block.allowed] = 0
+                    score = np.where(block.allowed, coefficients @ rows[1:], -np.inf)
+                    scale = max(batch.log_scale[place], score.max(), -1e300)
+                    rows *= np.exp((score - scale) / 2)
+                    batch.matrix[place] *= np.exp(batch.log_scale[place] - scale)
+                    batch.matrix[place] += rows @ rows.T
+                    batch.log_scale[place] = scale
+            yield batch
+
+
+class CarriedMoments:
+    """Corrects the sums only for the members that change. Raises ``TooManyChanges`` if it cannot."""
+
+    method = "cached"
+
+    def __init__(
+        self, risk: RiskSets, terms: Mapping[str, Term], coding: Coding, groups: Groups, origin: Floats
+    ) -> None:
+        if any(len(effect.factors) > 1 for effect in coding.effects):
+            raise TooManyChanges
+        if risk.fixed_sender and any(term.drifts for term in terms.values()):
+            raise TooManyChanges
+        log, self._groups = ChangeLog(risk, terms, groups.times), groups
+        n_nodes = log.n_nodes
+        part = np.concatenate(
+            [[_SCOPES.index(log.scopes[effect.label])] * len(effect.names) for effect in coding.effects]
+        )
+        # The kernel wants the constant, then the columns of each scope together.
+        self._column = np.r_[0, 1 + np.argsort(np.argsort(part, kind="stable"))]
+        bounds = 1 + offsets_of(np.bincount(part, minlength=3))
+
+        changes = [
+            (track.step, k * n_nodes + track.member, 0, track.values[0])
+            for k, track in enumerate(log.at_risk[scope] for scope in _SCOPES)
+        ]
+        if sum(log.tracks[e.label].step.size * len(e.names) for e in coding.effects) > log.room:
+            raise TooManyChanges
+        for effect, rows in zip(coding.effects, coding.rows, strict=True):
+            track = log.tracks.pop(effect.label)
+            values = effect.fill({effect.label: track.values}, np.empty((len(effect.names), track.step.size)))
+            for column, row in enumerate(values, rows.start):
+                target = part[column] * n_nodes + track.member
+                changes.append(
+                    (track.step, target.astype(np.int32), self._column[1 + column], row - origin[column])
+                )
+        steps, targets, columns, new_values = zip(*changes, strict=True)
+        step, target = np.concatenate(steps), np.concatenate(targets).astype(np.int32)
+        order = np.argsort(pair_code(step, target), kind="stable")
+        self._log = kernels.Log(
+            offsets_of(np.bincount(step, minlength=groups.times.size)),
+            target[order],
+            np.repeat(np.array(columns, np.int32), [len(part) for part in steps])[order],
+            np.concatenate(new_values)[order],
+        )
+        self._layout = _arrange(log, bounds)
+        self.cells = self._count_cells(risk.fixed_sender)
+
+    def _count_cells(self, fixed_sender: bool) -> float:
+        """Estimate the work of a pass: each line is taken at half of its final length."""
+        lengths = np.diff(self._layout.line_offsets).ravel()
+        target = self._log.target[run_starts(self._log.target)]
+        lines = self._groups.sender if fixed_sender else target[target < lengths.size]
+        return float(lengths[lines].sum() / 2 + target.size) * self._column.size
+
+    def __call__(self, coefficients: Floats) -> Iterator[Moments]:
+        layout, groups, width = self._layout, self._groups, self._column.size
+        n_nodes, n_slots = layout.line_offsets.shape[1] - 1, layout.ends.shape[1]
+        state = kernels.State(
+            coefficients=np.r_[0.0, coefficients][np.argsort(self._column)],
+            node=np.zeros((n_nodes, layout.bounds[kernels.PAIR])),
+            live=np.zeros((2, n_nodes), bool),
+            weight=np.zeros((2, n_nodes)),
+            shift=np.zeros(2),
+            cell=np.zeros((2, n_slots, 1 + width - layout.bounds[kernels.PAIR])),
+            closed=np.zeros(n_slots, bool),
+            filled=np.zeros((2, n_nodes), np.int32),
+            moments=np.zeros((3, width, width)),
+            peak=np.zeros(3),
+            line=np.zeros((width, width)),
+            gathered=np.ones((width + 2, np.diff(layout.line_offsets).max() | 1)),
+            vector=np.ones(width),
+        )
+        state.cell[:, :, 0] = 1
+        for batch in _batches(groups, width):
+            step, sender = groups.step[batch.groups], groups.sender[batch.groups]
+            kernels.fill_moments(layout, state, self._log, step, sender, batch.matrix, batch.log_scale)
+            yield batch._replace(matrix=batch.matrix[:, self._column[:, None], self._column])
+
+
+def _arrange(log: ChangeLog, bounds: np.ndarray) -> kernels.Layout:
+    ends = log.slot_ends
+    offsets, orders = map(np.stack, zip(*(group_by(end, log.n_nodes) for end in ends), strict=True))
+    place, line_columns = np.empty_like(orders), np.zeros((2, bounds[-1]), np.int64)
+    for side in range(2):
+        place[side, orders[side]] = np.arange(ends.shape[1])
+        columns = np.r_[0, bounds[1 - side] : bounds[2 - side], bounds[2] : bounds[3]]
+        line_columns[side, : columns.size] = columns
+    partner = np.stack([ends[1 - side][orders[side]] for side in range(2)])
+    return kernels.Layout(bounds, line_columns, offsets, partner, place, ends)

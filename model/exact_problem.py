@@ -1,0 +1,91 @@
+"""What an exact fit works on, and whether it can be afforded."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from remscale.data_specs.effects import statistics_of
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.sample import Sample
+from remscale.features.history import History
+from remscale.features.risk_sets import Cases, RiskSets
+from remscale.features.terms import build_term, check_terms
+from remscale.features.terms.base import TooManyChanges
+from remscale.features.whole_sets import Groups, statistics_at
+from remscale.model.exact_coding import Coding
+from remscale.model.exact_moments import CarriedMoments, SweptMoments
+
+MAX_EVENTS = 5_000_000
+MAX_CELLS = 10**10  # members visited in one pass, times columns
+_INSTEAD = 'Use kind = "linear", which samples controls, or a shorter period.'
+
+
+class TooLarge(InputError):
+    """An exact fit would take too long."""
+
+
+class Problem:
+    """The modelled events, their columns, and the means to sum over their risk sets."""
+
+    def __init__(self, history: History, sample: Sample, entries: Sequence[str]) -> None:
+        statistics = statistics_of(entries)
+        check_terms(statistics, sample.plugins)
+        self.risk = risk = RiskSets(history, sample)
+        terms = {statistic: build_term(statistic, history) for statistic in statistics}
+        self.coding = coding = Coding.plan(entries, terms)
+        pieces: list[Cases] = []
+        for piece in risk.iter_cases():
+            pieces.append(piece)
+            if sum(piece.time.size for piece in pieces) * max(1, len(coding.names) / 10) > MAX_EVENTS:
+                raise TooLarge(
+                    f"An exact fit takes at most {MAX_EVENTS:,} modelled events, and fewer with over ten "
+                    f"coefficients. {_INSTEAD}"
+                )
+        self.cases = cases = Cases._make(map(np.concatenate, zip(*pieces, strict=True)))
+        self.groups = groups = Groups.of(cases, risk)
+        self.history_only = history.network.n_events - cases.time.size
+        self.units = {statistic: term.unit for statistic, term in terms.items()}
+
+        columns = coding.matrix(statistics_at(terms, cases.sender, cases.receiver, cases.time), cases.time).T
+        # Second moments about a distant zero would lose the variance. A whole number keeps counts exact,
+        # and a sparse term is measured from its background, which most pairs then need not store.
+        self.origin = np.round(np.median(columns, axis=0))
+        for effect, rows in zip(coding.effects, coding.rows, strict=True):
+            if not np.isfinite(columns[:, rows]).all():
+                raise InputError(
+                    f"Term {effect.label!r} has values that are not finite. Correct or remove it."
+                )
+            if (term := terms.get(effect.label)) and term.scope == "sparse":
+                background = {effect.label: np.full((len(term.elements) or 1, 1), term.background)}
+                self.origin[rows] = effect.fill(background, np.empty((len(effect.names), 1)))[:, 0]
+        self.columns = columns - self.origin  # (events, columns)
+
+        self.cells = float(groups.size.sum(dtype=float)) * (len(coding.names) + 1)
+        carried = None
+        with suppress(TooManyChanges):
+            carried = CarriedMoments(risk, terms, coding, groups, self.origin)
+            self.cells = carried.cells
+        if self.cells > MAX_CELLS:
+            swept = [
+                effect.label
+                for effect in coding.effects
+                if effect.label not in terms
+                or terms[effect.label].scope == "dense"
+                or terms[effect.label].drifts
+            ]
+            reason = f", since {', '.join(swept)} can change for every member at every event" if swept else ""
+            raise TooLarge(
+                f"An exact fit would visit {self.cells:.1e} values in each pass{reason}. "
+                f"The limit is {MAX_CELLS:.0e}. {_INSTEAD}"
+            )
+        self.moments = carried or SweptMoments(risk, terms, coding, groups, self.origin)
+
+    def counts(self) -> dict[str, object]:
+        """Give the part of a summary that Cox and Aalen share."""
+        return {
+            "events_modelled": self.cases.time.size,
+            "history_only": self.history_only,
+            "largest_risk_set": int(self.groups.size.max()),
+            "method": self.moments.method,
+        }

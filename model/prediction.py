@@ -1,0 +1,81 @@
+"""The most likely receivers of a sender's next event."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.sample import Sample
+from remscale.data_specs.tables import SENDS
+from remscale.features.arrays import Values, just_after
+from remscale.features.history import History
+from remscale.features.newcomer import WithNewcomer
+from remscale.features.risk_sets import RiskSets
+from remscale.features.terms import build_term, check_terms
+from remscale.features.whole_sets import WholeSets
+from remscale.model.ranking import Scorer
+from remscale.pipeline.network import Network
+
+if TYPE_CHECKING:
+    from remscale.features.vectors import Vectors
+
+
+def predict(
+    fit: Any,
+    network: Network,
+    vectors: "Vectors | None",
+    sample: Sample,
+    statistics: Sequence[str],
+    *,
+    sender: str | None = None,
+    vector: Values | None = None,
+    classes: Sequence[str] = (),
+    time: float | None = None,
+    k: int = 10,
+) -> dict[str, Values]:
+    """Score the sender's whole risk set, and return ``rank``, ``receiver`` and ``score`` for the best ``k``.
+
+    With no ``sender``, it is a new node with the given ``vector`` and ``classes``. The default time is just
+    after the last event or entry; for a known node of a citation network it is that node's entry.
+    Among equal scores the older node comes first.
+    """
+    if k < 1:
+        raise InputError(f"k = {k}: ask for at least one receiver.")
+    if sender is not None and (vector is not None or classes):
+        raise InputError("Give a known sender, or a new node's text and classes, but not both.")
+    check_terms(statistics, sample.plugins)
+    history, ids = History(network, vectors), network.nodes("id")
+    node = network.n_nodes if sender is None else pc.index(ids, sender).as_py()
+    if node < 0:
+        raise InputError(f"No node has the id {sender!r}. Give an id from the data, or a new node's text.")
+    if sender is not None and network.two_mode and not history.node_array("mode")[node] & SENDS:
+        raise InputError(f"{sender!r} is a receiver in this two-mode network. Give a sender's id.")
+    if time is None and sender is not None and network.kind == "citation":
+        time = float(history.entry[node])
+    elif time is None:
+        time = float(just_after(max(history.read(history.chunks[-1]).time[-1], history.entry[-1])))
+    if sender is None:
+        history = WithNewcomer(network, vectors, time, vector, classes)
+
+    terms = {statistic: build_term(statistic, history) for statistic in statistics}
+    risk, scorer = (
+        RiskSets(history, replace(sample, receiver_choice=True)),
+        Scorer(tuple(statistics), fit.score),
+    )
+    best, scores = np.empty(0, np.int32), np.empty(0)
+    for block in WholeSets(risk, terms, np.array([time], float)).blocks(0, node):
+        score = scorer(terms, block.statistics, time)
+        better = block.allowed & (score > scores[-1] if scores.size == k else True)
+        best, scores = np.r_[best, block.receiver[better]], np.r_[scores, score[better]]
+        order = np.argsort(-scores, kind="stable")[:k]
+        best, scores = best[order], scores[order]
+    if not best.size:
+        raise InputError(f"No receiver is at risk at time {time:g}. Give a later time.")
+    return {
+        "rank": np.arange(1, best.size + 1),
+        "receiver": np.array(ids.take(best).to_pylist()),
+        "score": scores,
+    }

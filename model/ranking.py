@@ -1,0 +1,188 @@
+"""Rank events within their whole risk sets."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats, Values
+from remscale.features.change_log import ChangeLog
+from remscale.features.risk_sets import Cases, RiskSets
+from remscale.features.terms import Term, columns_of
+from remscale.features.terms.base import TooManyChanges
+from remscale.features.whole_sets import Groups, Statistics, WholeSets, count_columns, statistics_at
+from remscale.model.ranking_kernels import correct_for_slots
+from remscale.pipeline.progress import progress
+
+MAX_CELLS = 10**11  # members scored, times columns
+_TIE = 1e-11  # scores this close, relative to the largest among the cases, differ only by rounding
+_CANCELLED = 1e-6
+
+
+@dataclass(frozen=True, slots=True)
+class Scorer:
+    """A way to order candidates. ``additive``: a sum over its statistics, the same at all times."""
+
+    statistics: tuple[str, ...]
+    score: Callable[[dict[str, Values], Any], Floats]
+    additive: bool = True
+
+    def __call__(self, terms: Mapping[str, Term], statistics: Statistics, time: Floats | float) -> Floats:
+        values = {
+            column.name: row
+            for name in self.statistics
+            for column, row in zip(columns_of(name, terms[name]), statistics[name], strict=True)
+        }
+        return self.score(values, np.broadcast_to(time, next(iter(values.values())).shape))
+
+
+class Ranks(NamedTuple):
+    """One entry for each event."""
+
+    rank: Floats  # 1 is the best; ties are at their mid-rank
+    log_likelihood: Floats  # taking the score as a log rate
+
+
+def can_factor(risk: RiskSets, terms: Mapping[str, Term], scorer: Scorer) -> bool:
+    """Tell whether pairs might be ranked from the scores of their nodes and slots."""
+    own = [terms[name] for name in scorer.statistics]
+    return scorer.additive and not risk.fixed_sender and not any(t.scope == "dense" for t in own)
+
+
+def rank_cases(
+    risk: RiskSets, terms: Mapping[str, Term], cases: Cases, scorers: Mapping[str, Scorer]
+) -> dict[str, Ranks]:
+    """Rank each case among all the members of its risk set, by each scorer."""
+    groups = Groups.of(cases, risk)
+    statistics = statistics_at(terms, cases.sender, cases.receiver, cases.time)
+    standings = {
+        name: _Standing(scorer(terms, statistics, cases.time), groups) for name, scorer in scorers.items()
+    }
+    swept = dict(scorers)
+    for name, scorer in scorers.items():
+        if can_factor(risk, terms, scorer):
+            with suppress(TooManyChanges):
+                log = ChangeLog(risk, {own: terms[own] for own in scorer.statistics}, groups.times)
+                _rank_factored(log, terms, scorer, statistics, standings[name], name)
+                del swept[name]
+    if swept:
+        needed = {name: terms[name] for scorer in swept.values() for name in scorer.statistics}
+        if (cells := groups.size.sum(dtype=float) * count_columns(needed)) > MAX_CELLS:
+            raise InputError(
+                f"Ranking would visit {cells:.1e} values, and the limit is {MAX_CELLS:.0e}. Lower [evaluate] "
+                "events, or set receiver_choice = true under [sample]."
+            )
+        sets = WholeSets(risk, needed, groups.times)
+        with progress("Ranking", groups.step.size) as advance:
+            for group, (step, sender) in enumerate(zip(groups.step, groups.sender, strict=True)):
+                for block in sets.blocks(step, sender):
+                    for name, scorer in swept.items():
+                        score = scorer(terms, block.statistics, groups.times[step])
+                        standings[name].meet(group, score[block.allowed])
+                advance(1)
+    return {name: standing.ranks() for name, standing in standings.items()}
+
+
+class _Standing:
+    """How many members score at least each case's lower bound, and how many at least its upper one."""
+
+    def __init__(self, score: Floats, groups: Groups) -> None:
+        slack = _TIE * abs(score).max() + 1e-300
+        self.score, self.groups = score, groups
+        self.bounds = np.stack([score - slack, score + slack], axis=1)
+        self.at_least = np.zeros(self.bounds.shape, np.int64)
+        self.log_total = np.full(groups.step.size, -np.inf)
+
+    def rows(self, group: int) -> slice:
+        return slice(*self.groups.offsets[group : group + 2])
+
+    def meet(self, group: int, score: Floats) -> None:
+        if score.size:
+            score, rows = np.sort(score), self.rows(group)
+            self.at_least[rows] += score.size - np.searchsorted(score, self.bounds[rows])
+            log_total = score[-1] + np.log(np.exp(score - score[-1]).sum())
+            self.log_total[group] = np.logaddexp(self.log_total[group], log_total)
+
+    def ranks(self) -> Ranks:
+        log_total = np.repeat(self.log_total, np.diff(self.groups.offsets))
+        return Ranks((self.at_least.sum(axis=1) + 1) / 2, self.score - log_total)
+
+
+def _rank_factored(
+    log: ChangeLog,
+    terms: Mapping[str, Term],
+    scorer: Scorer,
+    of_cases: Statistics,
+    standing: _Standing,
+    label: str,
+) -> None:
+    """Score each pair as a[sender] + b[receiver] + c[slot], where c is zero for a pair without a slot."""
+    reference = {
+        name: np.full_like(of_cases[name][:, :1], terms[name].background)
+        if scope == "sparse"
+        else of_cases[name][:, :1]
+        for name, scope in log.scopes.items()
+    }
+    base = scorer(terms, reference, log.times[-1])[0]
+    sizes = {"sender": log.n_nodes, "receiver": log.n_nodes, "sparse": log.slot_ends.shape[1]}
+    # One row for being at risk (0 or -inf), and one for each statistic's share of the score.
+    parts = {scope: np.zeros((1 + len(log.of(scope)), size)) for scope, size in sizes.items()}
+    parts["sender"][0] = parts["receiver"][0] = -np.inf
+    tracks = [
+        (scope, 0, track, np.where(track.values[0], 0, -np.inf)) for scope, track in log.at_risk.items()
+    ]
+    for name, scope in log.scopes.items():
+        track = log.tracks[name]
+        share = np.empty(track.step.size)
+        for rows in (slice(first, first + 2**17) for first in range(0, share.size, 2**17)):
+            varied = {n: np.broadcast_to(x, (len(x), share[rows].size)) for n, x in reference.items()}
+            share[rows] = scorer(terms, varied | {name: track.values[:, rows]}, log.times[-1]) - base
+        tracks.append((scope, 1 + log.of(scope).index(name), track, share))
+    offsets = [np.searchsorted(track.step, np.arange(log.times.size + 1)) for _, _, track, _ in tracks]
+
+    c, excess = np.zeros((2, sizes["sparse"]))
+    with progress(f"Ranking by {label}", log.times.size) as advance:
+        for step in range(log.times.size):
+            for (scope, row, track, share), bounds in zip(tracks, offsets, strict=True):
+                rows = slice(bounds[step], bounds[step + 1])
+                parts[scope][row, member := track.member[rows]] = share[rows]
+                if scope == "sparse" and member.size:
+                    c[member] = parts[scope][:, member].sum(axis=0)
+                    with np.errstate(over="ignore"):
+                        excess[member] = np.expm1(c[member])
+            a, b = parts["sender"].sum(axis=0) + base, parts["receiver"].sum(axis=0)
+            used = slice(log.n_slots[step])
+            _meet_factored(standing, step, a, b, *log.slot_ends[:, used], c[used], excess[used])
+            advance(1)
+
+
+def _meet_factored(
+    standing: _Standing,
+    group: int,
+    a: Floats,
+    b: Floats,
+    sender: Values,
+    receiver: Values,
+    c: Floats,
+    excess: Floats,
+) -> None:
+    rows = standing.rows(group)
+    bounds, which = np.unique(standing.bounds[rows], return_inverse=True)
+    senders, receivers = np.sort(a[a > -np.inf])[::-1], np.sort(b)
+    at_least = np.array([(b.size - np.searchsorted(receivers, bound - senders)).sum() for bound in bounds])
+    weight = np.exp(b - receivers[-1])
+    lines, moved = np.full(a.size, weight.sum()), np.zeros(bounds.size + 1, np.int64)
+    correct_for_slots(a, b, weight, sender, receiver, c, excess, bounds, moved, lines)
+    standing.at_least[rows] = (at_least + np.cumsum(moved[::-1])[-2::-1])[which.reshape(-1, 2)]
+
+    sound = np.isfinite(lines) & (lines > _CANCELLED * weight.sum())
+    log_lines = np.log(np.where(sound, lines, 1)) + receivers[-1]
+    for node in np.flatnonzero(~sound & (a > -np.inf)):
+        line = b.copy()
+        line[receiver[sender == node]] += c[sender == node]
+        log_lines[node] = np.logaddexp.reduce(line)
+    top = (log_lines := log_lines + a).max()
+    standing.log_total[group] = top + np.log(np.exp(log_lines - top).sum())
