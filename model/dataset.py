@@ -127,12 +127,15 @@ class ShardDataset(IterableDataset[dict[str, torch.Tensor]]):
         def prepare(buffer: int) -> tuple[int, Arrays, list[NDArray[np.int64]]]:
             arrays = self.load(buffers[buffer])
             rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(_ROWS, epoch, buffer)))
-            return buffer, arrays, np.array_split(rng.permutation(arrays["offset"].shape[-1]), counts[buffer])
+            # Shuffling small labels is cheaper than shuffling rows, and leaves each batch in memory order.
+            size, count = arrays["offset"].shape[-1], counts[buffer]
+            labels = np.tile(np.arange(count, dtype=np.min_scalar_type(count)), size // count + 1)[:size]
+            rng.shuffle(labels)
+            return buffer, arrays, np.array_split(labels.argsort(kind="stable"), count)
 
         for buffer, arrays, rows in in_threads(prepare, needed, 1):
             for number, chosen in enumerate(rows, firsts[buffer]):
                 if number in mine:
-                    chosen.sort()  # order within a batch means nothing, and memory is read faster in order
                     yield {name: array.take(chosen, axis=-1, mode="clip") for name, array in arrays.items()}
 
     def _read_values(self, number: int) -> Arrays:
