@@ -50,6 +50,7 @@ def follow(term: Term, times: Floats) -> Track:
     changes = None if term.scope == "dense" else term.changes(times)
     if changes is None:
         raise TooManyChanges
+    local: Values
     if term.scope == "sparse":
         members = distinct(changes.member)
         step, local = changes.step, np.searchsorted(members, changes.member)

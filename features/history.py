@@ -131,7 +131,7 @@ class History:
 
 def _writable(column: Any) -> Values:
     # Numba would compile a second copy of each kernel for Arrow's read-only arrays.
-    return np.require(column.to_numpy(), requirements="CW")
+    return np.require(column.to_numpy(), requirements=["C", "W"])
 
 
 def _read_events(network: Network, rows: Rows) -> Events:

@@ -128,7 +128,8 @@ class RiskSets:
         """Pick the modelled events of a chunk, or of some of its ``rows``."""
         history, network, rows = self.history, self.history.network, rows or chunk
         part = slice(rows.first - chunk.first, rows.stop - chunk.first)
-        time, sender, receiver = (column[part] for column in history.read(chunk)[:3])
+        events = history.read(chunk)
+        time, sender, receiver = events.time[part], events.sender[part], events.receiver[part]
         key = history.node_array("key")
 
         def column(name: str) -> pa.ChunkedArray:
@@ -164,9 +165,9 @@ class RiskSets:
             if not row:
                 number -= 1
                 row = history.chunks[number].stop - history.chunks[number].first
-            events = history.read(history.chunks[number])
+            events = history.read(history.chunks[number])[:3]
             same = np.all(
-                [column[:row] == value for column, value in zip(events, first, strict=False)], axis=0
+                [column[:row] == value for column, value in zip(events, first, strict=True)], axis=0
             )
             repeats, row = repeats + int(same.sum()), 0
             if not same.all():

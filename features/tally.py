@@ -73,6 +73,7 @@ class Tally:
         # A refresh nearly always begins in the last partition.
         self._save_at = bisect_right(self._starts, self._starts[-1] - lag) - 1
         self._now = np.inf
+        self._chunk = self._row = 0
 
     def at(self, node: Nodes, time: Floats) -> Floats:
         """Answer for each ``node[i]`` at ``time[i]``; times ascend."""

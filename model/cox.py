@@ -54,6 +54,8 @@ def fit_cox(problem: Problem) -> CoxFit:
         return last.log_likelihood, last.residuals.sum(axis=0), last.information
 
     fit = maximise(evaluate, names, optional=problem.coding.optional)
+    # The step that was too small to be worth a pass still matters to the digits of a coefficient near zero.
+    estimate = fit.estimate + fit.covariance @ last.residuals.sum(axis=0)
     errors = {"se": np.sqrt(np.diag(fit.covariance))}
     # Where the sender is part of the outcome, one sender's residuals do not have mean zero.
     if problem.risk.fixed_sender or "cluster" in problem.risk.history.network.event_columns:
@@ -73,7 +75,7 @@ def fit_cox(problem: Problem) -> CoxFit:
         "null_log_likelihood": null.log_likelihood,
         "coefficients": {
             names[j]: {
-                "estimate": float(fit.estimate[j]),
+                "estimate": float(estimate[j]),
                 **{key: float(se[j]) for key, se in errors.items()},
             }
             for j in np.flatnonzero(fit.kept & ~fit.unbounded)
@@ -89,7 +91,7 @@ def fit_cox(problem: Problem) -> CoxFit:
     return CoxFit(
         problem.coding,
         report,
-        estimate=fit.estimate,
+        estimate=estimate,
         covariance=fit.covariance,
         centre=(values - null.residuals).mean(axis=0),
         spread=np.sqrt(np.diag(null.information) / len(values)),

@@ -57,8 +57,8 @@ class Evaluation:
 
         k = np.unique(np.geomspace(1, self.risk_set_size.max(), 300).round())
         note = (
-            f"{self.counts['events_ranked']:,} of {self.counts['events_tested']:,} test events, each ranked in "
-            "its whole risk set. Ties are at their mid-rank."
+            f"{self.counts['events_ranked']:,} of {self.counts['events_tested']:,} test events, each "
+            "ranked in its whole risk set. Ties are at their mid-rank."
         )
         with panels(1, note=note) as (figure, (axes,)):
             for place, (name, recall) in enumerate(self.recall(k).items()):

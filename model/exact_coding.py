@@ -131,4 +131,6 @@ class Coding:
 
     @classmethod
     def from_json(cls, effects: list[dict[str, Any]]) -> "Coding":
-        return cls([Coded(**e | {"factors": [Factor(**factor) for factor in e["factors"]]}) for e in effects])
+        return cls(
+            [Coded(e["label"], [Factor(**f) for f in e["factors"]], e["may_be_missing"]) for e in effects]
+        )

@@ -43,7 +43,8 @@ def draw_aalen(fit: AalenFit) -> Figure:
         for place, axes in enumerate(grid):
             name, (table, meaning, colour) = names[place // 2], curves[place % 2]
             rows = table["term"] == name
-            draw_band(axes, *(table[key][rows] for key in ("x", "estimate", "lower", "upper")), colour=colour)
+            x, estimate, lower, upper = (table[key][rows] for key in ("x", "estimate", "lower", "upper"))
+            draw_band(axes, x, estimate, lower, upper, colour)
             label(axes, name, "" if dated else "time", meaning)
             if dated:
                 show_dates(axes.xaxis)

@@ -47,7 +47,7 @@ class ReceiverYear(_FromEntry):
         entry = self.history.entry
         if not self.history.network.dated:
             return _finite(np.floor(entry))
-        undated = np.searchsorted(entry, -np.inf, "right")
+        undated = int(np.searchsorted(entry, -np.inf, "right"))
         first, last = np.floor(entry[[undated, -1]]).astype("datetime64[D]").astype("datetime64[Y]")
         years = np.arange(first, last + np.timedelta64(2, "Y"))
         sizes = np.diff(np.searchsorted(entry, years.astype("datetime64[D]").astype(float)), prepend=0)

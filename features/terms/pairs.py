@@ -7,7 +7,15 @@ import numpy as np
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Ints, Nodes, Values, distinct, pair_code, ranges, split_code
 from remscale.features.history import History
-from remscale.features.terms.base import MAX_CHANGES, Changes, Counting, CountingTerm, TooManyChanges, term
+from remscale.features.terms.base import (
+    MAX_CHANGES,
+    Changes,
+    Counting,
+    CountingTerm,
+    Scope,
+    TooManyChanges,
+    term,
+)
 
 if TYPE_CHECKING:
     from remscale.features.pair_index import Series
@@ -16,7 +24,7 @@ OUT, IN = 0, 1  # as in pair_index, which is not imported until a term is used b
 
 
 class _OnEdges(CountingTerm):
-    scope = "sparse"
+    scope: Scope = "sparse"
 
     def _series(self, direction: int | None = None) -> "Series":
         counting = self.counting

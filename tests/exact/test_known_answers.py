@@ -62,6 +62,5 @@ def test_on_irvine_counter_matching_halves_an_error_and_more_controls_near_the_e
                 [found[t]["estimate"] - exact[t]["estimate"] for t in terms]
             )
             se[design, controls] = found["log1p(reciprocity)"]["se"]
-    print(gap, se)
     assert all(gap[design, 30] < gap[design, 1] for design in (None, "partners"))
     assert all(se["partners", controls] <= se[None, controls] / 2 for controls in (1, 30))

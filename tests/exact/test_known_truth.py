@@ -50,7 +50,6 @@ def test_aalen_recovers_varying_coefficients_within_its_bands(tmp_path):
         x, lower, upper = (curves[key][curves["term"] == term] for key in ("x", "lower", "upper"))
         inside.append((lower <= coefficient(x)) & (coefficient(x) <= upper))
         assert lower.max() > upper.min()  # no constant fits within the band
-    print(events.num_rows, np.mean(inside, axis=1))
     # The bands are pointwise, and the two curves span about twenty independent windows.
     assert np.mean(inside) >= 0.8
 
