@@ -38,11 +38,11 @@ IRVINE_50 = Sample(start=1083877564)
 _HERE = Path(__file__).parent
 
 
-def heavy_tailed(root: Path, n_nodes: int, n_events: int, kind: str) -> Network:
-    """Store a stream whose degrees follow a power law of exponent 2.5; a fifth of its events are replies."""
+def heavy_tailed(root: Path, n_nodes: int, n_events: int, kind: str, tail: float) -> Network:
+    """Store a stream whose degrees follow a power law of exponent ``tail``. A fifth are replies."""
     rng = np.random.default_rng(0)
     size = n_events if kind == "repeated" else 2 * n_events
-    sender, receiver = (n_nodes * rng.random((2, size)) ** 3).astype(np.int64)
+    sender, receiver = (n_nodes * rng.random((2, size)) ** ((tail - 1) / (tail - 2))).astype(np.int64)
     reply = np.flatnonzero(rng.random(size) < 0.2)
     earlier = (reply * rng.random(reply.size)).astype(np.int64)
     sender[reply], receiver[reply] = receiver[earlier], sender[earlier]
@@ -165,25 +165,31 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--data", type=Path, default=DATA, help="folder that holds irvine/ and irvine-50/")
     parser.add_argument("--remflow", metavar="PYTHON", help="a Python that has remflow installed")
+    parser.add_argument("--tail", type=float, default=3.0, help="degree exponent of the generated streams")
     options = parser.parse_args(arguments)
     print(f"{'work':<52}{'seconds':>10}{'peak GB':>9}  beside")
     with TemporaryDirectory() as folder:
         scratch = Path(folder)
-        heavy_tailed(scratch / "warm-up", 60, 600, "first-contact")
+        heavy_tailed(scratch / "warm-up", 60, 600, "first-contact", 3.0)
         if (options.data / "irvine-50").is_dir():
             _real_data(options, scratch)
         else:
             print(f"Skipped the Irvine rows: the data is not in {options.data}.")
         n_nodes, n_events = (5000, 7500) if options.quick else (51_362, 76_791)
-        heavy_tailed(scratch / "sparse", n_nodes, n_events, "first-contact")
+        heavy_tailed(scratch / "sparse", n_nodes, n_events, "first-contact", options.tail)
         for kind in ("cox", "aalen"):
             seconds, peak, _ = _apart(_measure, scratch / "sparse", kind, Sample(), 1)
-            _show(f"{kind}, {n_events:,} edges among {n_nodes:,} nodes", seconds, peak, "")
+            _show(
+                f"{kind}, {n_events:,} edges among {n_nodes:,} nodes",
+                seconds,
+                peak,
+                f"degree exponent {options.tail}",
+            )
         n_nodes, n_events = (25_000, 500_000) if options.quick else (1_000_000, 20_000_000)
-        _apart(heavy_tailed, scratch / "large", n_nodes, n_events, "repeated")
+        _apart(heavy_tailed, scratch / "large", n_nodes, n_events, "repeated", options.tail)
         seconds, peak, _ = _apart(_measure, scratch / "large", "features", Sample(), 1)
         work = f"eight terms, {n_events:,} events, {n_nodes:,} nodes"
-        _show(work, seconds, peak, f"{n_events / seconds:,.0f} events/s")
+        _show(work, seconds, peak, f"{n_events / seconds:,.0f} events/s; degree exponent {options.tail}")
 
 
 if __name__ == "__main__":

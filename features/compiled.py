@@ -10,3 +10,5 @@ _OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"
 
 kernel: Any = njit(**_OPTIONS)
 summing_kernel: Any = njit(**_OPTIONS, fastmath={"reassoc", "contract"})  # may reorder sums to use SIMD
+# A call copies every array descriptor in a tuple of arrays, which costs more than a small helper's own work.
+inline_kernel: Any = njit(**_OPTIONS, forceinline=True)

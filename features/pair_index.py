@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from remscale.features.arrays import Floats, Ints, Nodes, offsets_of
-from remscale.features.compiled import kernel
+from remscale.features.arrays import Floats, Ints, Nodes, offsets_of, run_starts
+from remscale.features.compiled import inline_kernel, kernel
 from remscale.features.history import Events
 
 OUT, IN = 0, 1  # a node's edges as their sender; as their receiver
@@ -38,7 +38,7 @@ class Series(NamedTuple):
     half_life: float
 
 
-@kernel
+@inline_kernel
 def _slot(codes: Ints, code: int) -> int:
     mixed = np.uint64(code) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
@@ -85,8 +85,8 @@ def _accumulate(offsets: Ints, time: Floats, total: Floats, half_life: float) ->
             total[row] += total[row - 1] * kept
 
 
-@kernel
-def first_not_below(values: Floats, low: int, high: int, bound: float) -> int:
+@inline_kernel
+def _first_not_below(values: Floats, low: int, high: int, bound: float) -> int:
     size = high - low
     while size > 1:
         half = size >> 1
@@ -95,23 +95,23 @@ def first_not_below(values: Floats, low: int, high: int, bound: float) -> int:
     return low + 1 if size and values[low] < bound else low
 
 
-@kernel
+@inline_kernel
 def _total(series: Series, key: int, time: float) -> float:
     low = series.offsets[key]
-    stop = first_not_below(series.time, low, series.offsets[key + 1], time)
+    stop = _first_not_below(series.time, low, series.offsets[key + 1], time)
     if stop == low:
         return 0.0
     total = series.total[stop - 1]
     if series.half_life < np.inf:
         total *= np.exp2((series.time[stop - 1] - time) / series.half_life)
     elif series.window < np.inf:
-        first = first_not_below(series.time, low, stop, time - series.window)
+        first = _first_not_below(series.time, low, stop, time - series.window)
         if first > low:
             total -= series.total[first - 1]
     return total
 
 
-@kernel
+@inline_kernel
 def _edge(graph: Graph, direction: int, node: int, other: int) -> int:
     code = np.int64(other) << 32 | node if direction else np.int64(node) << 32 | other
     return graph.edge_in_slot[_slot(graph.codes, code)]
@@ -166,7 +166,7 @@ def _fill_below(offsets: Ints, values: Floats, key: Nodes, bound: Floats, out: I
             out[query] = 0
         else:
             low = offsets[key[query]]
-            out[query] = first_not_below(values, low, offsets[key[query] + 1], bound[query]) - low
+            out[query] = _first_not_below(values, low, offsets[key[query] + 1], bound[query]) - low
 
 
 def count_below(offsets: Ints, values: Floats, key: Nodes, bound: Floats) -> Ints:
@@ -299,7 +299,10 @@ class PairIndex:
 
     def n_edges(self, time: Floats) -> Ints:
         """Count the edges that have fired before each time."""
-        return np.searchsorted(self.graph.first_time, time)
+        first = np.flatnonzero(run_starts(time))
+        return np.repeat(
+            np.searchsorted(self.graph.first_time, time[first]), np.diff(first, append=time.size)
+        )
 
     def n_neighbours(self, direction: int, node: Nodes, time: Floats) -> Ints:
         """Count the edges of ``node[i]`` that have fired before ``time[i]``."""

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.sample import Sample
 from remscale.data_specs.tables import RECEIVES, SENDS
-from remscale.features.arrays import Flags, Floats, Ints, Nodes, just_after, offsets_of, pair_code
+from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values, just_after, offsets_of, pair_code
 from remscale.features.draws import SENDER_SHARE, event_ids, uniform
 from remscale.features.history import History, Rows
 from remscale.features.spans import Spans
@@ -165,7 +165,7 @@ class RiskSets:
             if not row:
                 number -= 1
                 row = history.chunks[number].stop - history.chunks[number].first
-            events = history.read(history.chunks[number])[:3]
+            events: tuple[Values, ...] = history.read(history.chunks[number])[:3]
             same = np.all(
                 [column[:row] == value for column, value in zip(events, first, strict=True)], axis=0
             )

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from remscale.features.arrays import Flags, Floats, Ints, Nodes
-from remscale.features.compiled import kernel, summing_kernel
+from remscale.features.compiled import inline_kernel, kernel, summing_kernel
 
 SENDER, RECEIVER, PAIR = 0, 1, 2
 _SHRUNK = 1e-3
@@ -58,7 +58,7 @@ class State(NamedTuple):
     vector: Floats
 
 
-@kernel
+@inline_kernel
 def _score(layout: Layout, state: State, side: int, node: int) -> float:
     score = 0.0
     for j in range(layout.bounds[side], layout.bounds[side + 1]):
@@ -66,7 +66,7 @@ def _score(layout: Layout, state: State, side: int, node: int) -> float:
     return score
 
 
-@kernel
+@inline_kernel
 def _add_node(layout: Layout, state: State, side: int, node: int, weight: float) -> None:
     total = state.moments[side]
     total[0, 0] += weight
@@ -154,7 +154,7 @@ def _add_line(layout: Layout, state: State, side: int, node: int, weight: float,
             out[i, j] += scaled * state.node[node, j] * state.line[0, 0]
 
 
-@kernel
+@inline_kernel
 def _add_slot(layout: Layout, state: State, slot: int, sign: float) -> None:
     sender, receiver = layout.ends[SENDER, slot], layout.ends[RECEIVER, slot]
     cell, f, out = state.cell[SENDER, layout.place[SENDER, slot]], state.vector, state.moments[PAIR]
@@ -170,7 +170,7 @@ def _add_slot(layout: Layout, state: State, slot: int, sign: float) -> None:
                 out[i, j] += scaled * f[j]
 
 
-@kernel
+@inline_kernel
 def _set_slot(layout: Layout, state: State, log: Log, slot: int, first: int, stop: int) -> None:
     cell, low = state.cell[SENDER, layout.place[SENDER, slot]], layout.bounds[PAIR] - 1
     for entry in range(first, stop):

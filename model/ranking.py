@@ -155,7 +155,8 @@ def _rank_factored(
                         excess[member] = np.expm1(c[member])
             a, b = parts["sender"].sum(axis=0) + base, parts["receiver"].sum(axis=0)
             used = slice(log.n_slots[step])
-            _meet_factored(standing, step, a, b, *log.slot_ends[:, used], c[used], excess[used])
+            sender, receiver = log.slot_ends[:, used]
+            _meet_factored(standing, step, a, b, sender, receiver, c[used], excess[used])
             advance(1)
 
 
