@@ -74,7 +74,7 @@ def draw_simulation(name: str, n_nodes: int, out: Path, scratch: Path) -> None:
 def draw_irvine(data: Path, out: Path, scratch: Path, quick: bool) -> None:
     network = irvine(data, scratch / "irvine")
     times = np.concatenate([network.events(partition)["time"] for partition in network.partitions])
-    # The paper's phases: 7,073 events build the statistics, 7,646 train, and 5,507 test.
+    # As in the paper, 7,073 events build the statistics and 7,646 train. The other 5,577 test (it has 5,507).
     sample = Sample(start=float(times[7073]))
     split = Evaluate(split=float(times[7073 + 7646]), events=200 if quick else None)
     fit = fit_exact(network, None, sample, Model(kind="aalen", terms=NIPS), Resources())
