@@ -16,7 +16,7 @@ _DRAWS = 400
 
 
 def information_matrix(basis: Basis, contrasts: Contrasts, workers: int) -> Floats:
-    """Assemble the matrix. Values are rounded to their nearest knots here, though never in the gradient."""
+    """Assemble the matrix. Values are rounded to knots here, though never in the gradient."""
     design, weight = basis.design, contrasts.weight
     own = {
         block.term.label: (block.matrix, span) for block, span in zip(basis.blocks, basis.spans, strict=True)

@@ -28,7 +28,7 @@ _CONTRASTS = 2
 class Contrasts(NamedTuple):
     """Weighted pairs of members, whose outer products sum to the information."""
 
-    cells: NDArray[np.uint16]  # (curves + surfaces, 2, contrasts): the nearest cell of each
+    cells: NDArray[np.uint16]  # (curves + surfaces, 2, contrasts): a cell beside each value
     gaps: Floats  # (linear cells, contrasts)
     weight: Floats
 
@@ -82,7 +82,7 @@ def chunk_contrasts(
     _, p = probabilities(design, chunk, table)
     members, events = p.shape
     cells = np.empty((design.n_curves + design.n_surfaces, members, events), np.uint16)
-    table_kernels.nearest_cells(chunk.positions, design.n_curves, cells)
+    table_kernels.round_to_cells(chunk.positions, design.n_curves, cells)
     rarest: Floats = np.zeros(p.shape)
     for term, term_cells in zip((*design.of("curve"), *design.of("surface")), cells, strict=True):
         contrast_kernels.raise_to_rarest(term_cells, rarity[design.cells[term.label]], rarest)

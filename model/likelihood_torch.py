@@ -86,7 +86,7 @@ class Cells:
         linear = self.chunk.linear
         gaps = (linear - linear[:, :1]) ** 2 * rarity[self.design.first_linear :, None, None]
         near = [
-            rarity[shift:].index_select(0, index.ravel()).view(index.shape) * (weight >= 0.25)
+            rarity[shift:].index_select(0, index.ravel()).view(index.shape) * (weight > 0)
             for index, shift, weight in self.corners
         ]
         return torch.stack([part.amax(0) for part in (gaps, *near) if len(part)]).amax(0)

@@ -158,16 +158,27 @@ def scatter(positions: Positions, n_curves: int, amount: Floats, row: Codes, out
 
 
 @njit(cache=True, nogil=True)
-def nearest_cells(positions: Positions, n_curves: int, out: Positions) -> None:
-    """Fill ``out``, of shape (curves + surfaces, members, events), with each term's nearest cell."""
+def round_to_cells(positions: Positions, n_curves: int, out: Positions) -> None:
+    """Fill ``out``, of shape (curves + surfaces, members, events), with a cell beside each value.
+
+    A value goes to either knot as often as it weighs on it. Were it always the nearest, an input on a lattice
+    would leave knots that have a gradient and no information, and Newton's steps would be unbounded.
+    """
     for term in range(len(out)):
-        cells = out[term].ravel()
-        if term < n_curves:
-            at = positions[term].ravel()
+        for member in range(out.shape[1]):
+            cells = out[term, member]
+            first = term if term < n_curves else 2 * term - n_curves
+            at = positions[first, member]
             for i in range(at.size):
-                cells[i] = (at[i] + 128) >> 8
-            continue
-        rows, columns = positions[2 * term - n_curves].ravel(), positions[2 * term - n_curves + 1].ravel()
-        for i in range(rows.size):
-            down, across = (rows[i] + 128) >> 8, (columns[i] + 128) >> 8
-            cells[i] = down * SURFACE_SIDE + across
+                cells[i] = (at[i] + _dither(i, first)) >> 8
+            if term >= n_curves:
+                at = positions[first + 1, member]
+                for i in range(at.size):
+                    cells[i] = cells[i] * SURFACE_SIDE + ((at[i] + _dither(i, first + 1)) >> 8)
+
+
+@njit(cache=True, inline="always")
+def _dither(event: int, row: int) -> np.uint32:
+    """Give a number below 256 that an event's members share, so that equal values stay equal."""
+    bits = uint32(uint32(event + 7919 * row + 1) * uint32(0x9E3779B1))
+    return uint32(uint32(bits ^ (bits >> uint32(15))) * uint32(0x85EBCA6B)) >> uint32(24)
