@@ -50,9 +50,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="5 data sets in place of 200")
     parser.add_argument("--sets", type=int, default=200)
     parser.add_argument("--events", type=int, default=20_000)
-    parser.add_argument(
-        "--methods", nargs="+", default=["dream/sandwich", "spline/sandwich"], help="KIND/BANDS"
-    )
+    parser.add_argument("--methods", nargs="+", default=["dream/sandwich", "spline/sandwich"], help="KIND/BANDS")
     options = parser.parse_args()
     n_sets = 5 if options.quick else options.sets
     cases = [

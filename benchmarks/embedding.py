@@ -20,9 +20,7 @@ def _texts(count: int) -> list[str]:
     """Draw distinct texts of 40 to 200 words, 115 on average."""
     abstracts = Release(draw_world(25_000, 0)).abstracts(slice(0, 2000))["patent_abstract"].to_pylist()
     words, rng = " ".join(abstracts).split(), np.random.default_rng(0)
-    spans = zip(
-        rng.integers(0, len(words) - 200, count), rng.triangular(40, 105, 200, count).astype(int), strict=True
-    )
+    spans = zip(rng.integers(0, len(words) - 200, count), rng.triangular(40, 105, 200, count).astype(int), strict=True)
     return [f"{' '.join(words[first : first + length])} ({n})" for n, (first, length) in enumerate(spans)]
 
 

@@ -39,9 +39,7 @@ SHAPES = {
     "paper": (Known(sender_effect), Known(receiver_effect)),
     "step": (Known(lambda x: 0.6 * (x > 0.45), edge=0.45), Known(lambda x: -1.4 * (x > 0.71), edge=0.71)),
     "count": (
-        Known(
-            lambda x: 1.2 * np.tanh(np.sqrt(x) / 6), lambda v: np.floor(8 * ((1 - v) ** -0.7 - 1)), count=True
-        ),
+        Known(lambda x: 1.2 * np.tanh(np.sqrt(x) / 6), lambda v: np.floor(8 * ((1 - v) ** -0.7 - 1)), count=True),
         Known(lambda x: -0.25 * np.log(4 + x), lambda v: np.floor(20 * ((1 - v) ** -0.55 - 1)), count=True),
     ),
     "none": (Known(np.zeros_like, np.sqrt), Known(np.zeros_like, ndtri)),
@@ -124,9 +122,7 @@ def curves_of(fit: SampledFit, truth: dict[str, Known], column: str = "estimate"
     """Read a column of the fit's effects at 199 quantiles of each covariate."""
     effects = fit.effects()
     rows = {name: effects["term"] == name for name in truth}
-    return np.array(
-        [np.interp(truth[name].grid, effects["x"][at], effects[column][at]) for name, at in rows.items()]
-    )
+    return np.array([np.interp(truth[name].grid, effects["x"][at], effects[column][at]) for name, at in rows.items()])
 
 
 def curve_rmse(curves: Floats, truth: dict[str, Known]) -> float:

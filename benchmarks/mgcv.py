@@ -29,14 +29,10 @@ def has_mgcv() -> bool:
     )
 
 
-def fit_bam(
-    shards: Shards, points: dict[str, Floats], logged: bool = False, threads: int = 1
-) -> tuple[Floats, float]:
+def fit_bam(shards: Shards, points: dict[str, Floats], logged: bool = False, threads: int = 1) -> tuple[Floats, float]:
     """Give each effect at its ``points``, and the seconds that bam took."""
     groups = [shards.read(group, list(points)) for group in shards.groups]
-    rows = np.array(
-        [np.r_[np.hstack([group[name] for group in groups]).ravel(), at] for name, at in points.items()]
-    )
+    rows = np.array([np.r_[np.hstack([group[name] for group in groups]).ravel(), at] for name, at in points.items()])
     with tempfile.TemporaryDirectory() as folder:
         (np.log1p(rows) if logged else rows).tofile(Path(folder) / "in.bin")
         sizes = (shards.n_events, len(points), rows.shape[1] - 2 * shards.n_events, threads)
@@ -84,9 +80,7 @@ def main() -> None:
             for n_events, n_effects in ((500_000, 2), (100_000, 10)):
                 truth, runs = spread_shapes(SHAPES[shape], n_effects), []
                 for seed in range(FIRST_SEED, FIRST_SEED + (1 if options.quick else options.seeds)):
-                    shards = make_shards(
-                        Path(folder) / f"{shape}-{n_effects}-{seed}", shape, truth, n_events, seed
-                    )
+                    shards = make_shards(Path(folder) / f"{shape}-{n_effects}-{seed}", shape, truth, n_events, seed)
                     grids = {name: known.grid for name, known in truth.items()}
                     results = [fit_bam(shards, grids, truth["x1"].count, options.threads)]
                     for settings in (Model(kind="dream", bands="none"), Model(kind="spline", bands="none")):

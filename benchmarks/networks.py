@@ -51,9 +51,7 @@ def heavy_tailed(root: Path, n_nodes: int, n_events: int, kind: str, tail: float
         first = np.sort(np.unique(sender * n_nodes + receiver, return_index=True)[1])[:n_events]
         sender, receiver = sender[first], receiver[first]
     events = pa.table({"sender": sender, "receiver": receiver, "time": np.arange(sender.size, dtype=float)})
-    return ingest(
-        Data(source=events, nodes=pa.table({"id": np.arange(n_nodes)}), network=kind), root, Resources()
-    )
+    return ingest(Data(source=events, nodes=pa.table({"id": np.arange(n_nodes)}), network=kind), root, Resources())
 
 
 def _run(root: Path, kind: str, sample: Sample) -> list[float]:
@@ -103,17 +101,13 @@ def _time_r(network: Network, scratch: Path) -> dict[str, list[float]]:
                 "stop": start + 1,
                 "case": 1 * ((sender == case[0]) & (receiver == case[1])),
             }
-            table |= {
-                name: term.values(sender, receiver, np.full(sender.size, now)) for name, term in terms.items()
-            }
+            table |= {name: term.values(sender, receiver, np.full(sender.size, now)) for name, term in terms.items()}
             tables.append(pa.table(table))
     pyarrow.csv.write_csv(pa.concat_tables(tables), scratch / "expanded.csv")
     command = ["Rscript", _HERE / "networks.R", scratch / "expanded.csv"]
     lines = subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
     return {
-        words[0]: list(map(float, words[1:]))
-        for words in map(str.split, lines)
-        if words[:1] in (["cox"], ["aalen"])
+        words[0]: list(map(float, words[1:])) for words in map(str.split, lines) if words[:1] in (["cox"], ["aalen"])
     }
 
 
@@ -160,9 +154,7 @@ def _real_data(options: argparse.Namespace, scratch: Path) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--quick", action="store_true", help="smaller streams, and no exact fit of all Irvine"
-    )
+    parser.add_argument("--quick", action="store_true", help="smaller streams, and no exact fit of all Irvine")
     parser.add_argument("--data", type=Path, default=DATA, help="folder that holds irvine/ and irvine-50/")
     parser.add_argument("--remflow", metavar="PYTHON", help="a Python that has remflow installed")
     parser.add_argument("--tail", type=float, default=3.0, help="degree exponent of the generated streams")

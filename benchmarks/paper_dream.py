@@ -45,22 +45,14 @@ def _write(path: Path, rows: list[dict[str, Any]]) -> None:
         )
 
 
-def draw_recovery(
-    fit: SampledFit, simulation: PaperSimulation, values: dict[str, Floats], path: Path
-) -> None:
+def draw_recovery(fit: SampledFit, simulation: PaperSimulation, values: dict[str, Floats], path: Path) -> None:
     """Figure 2."""
     effects = fit.effects()
     with panels(2) as (figure, grid):
-        for axes, (name, truth), title in zip(
-            grid, simulation.truth.items(), ("Sender", "Receiver"), strict=True
-        ):
-            x, *band = (
-                effects[column][effects["term"] == name] for column in ("x", "estimate", "lower", "upper")
-            )
+        for axes, (name, truth), title in zip(grid, simulation.truth.items(), ("Sender", "Receiver"), strict=True):
+            x, *band = (effects[column][effects["term"] == name] for column in ("x", "estimate", "lower", "upper"))
             draw_band(axes, x, *band)
-            axes.plot(
-                x, truth(x) - truth(values[name][1]).mean(), "--", color=ACCENT, linewidth=1, label="truth"
-            )
+            axes.plot(x, truth(x) - truth(values[name][1]).mean(), "--", color=ACCENT, linewidth=1, label="truth")
             label(axes, f"{title} effect", "covariate", "effect on log rate")
         grid[0].legend()
     for suffix in (".pdf", ".png"):
@@ -81,9 +73,7 @@ def compare_likelihoods(scratch: Path, out: Path, n_events: int, n_seeds: int, w
         scores |= {kind: [fit.score(values) for values in (seen, unseen)] for kind, fit in fits.items()}
         if with_bam:
             curves = dict(zip(seen, fit_bam(shards, dict.fromkeys(seen, GRID))[0], strict=True))
-            scores["mgcv"] = [
-                np.sum([np.interp(v[n], GRID, curves[n]) for n in v], axis=0) for v in (seen, unseen)
-            ]
+            scores["mgcv"] = [np.sum([np.interp(v[n], GRID, curves[n]) for n in v], axis=0) for v in (seen, unseen)]
         true_seen, true_unseen = map(_log_choice, scores["truth"])
         for kind, pair in scores.items():
             own_seen, own_unseen = map(_log_choice, pair)
@@ -91,16 +81,11 @@ def compare_likelihoods(scratch: Path, out: Path, n_events: int, n_seeds: int, w
             shortfall = (true_unseen[0] - own_unseen[0]).mean() * PER_EVENTS
             found.setdefault(kind, []).append([own_seen[0].sum(), divergence, shortfall])
     names = ("log_likelihood", "kl_divergence", "held_out_shortfall")
-    rows = [
-        {"model": kind} | dict(zip(names, np.mean(runs, 0).round(1), strict=True))
-        for kind, runs in found.items()
-    ]
+    rows = [{"model": kind} | dict(zip(names, np.mean(runs, 0).round(1), strict=True)) for kind, runs in found.items()]
     _write(out / "table1.csv", rows)
 
 
-def compare_times(
-    scratch: Path, out: Path, sizes: list[tuple[int, int]], counts: list[int], with_bam: bool
-) -> None:
+def compare_times(scratch: Path, out: Path, sizes: list[tuple[int, int]], counts: list[int], with_bam: bool) -> None:
     """Figure 3."""
     rows: list[dict[str, Any]] = []
     with panels(len(sizes)) as (figure, grid):
@@ -110,21 +95,15 @@ def compare_times(
                     scratch / f"time-{n_events}-{count}", n_events
                 )
                 seconds = {
-                    m.kind: timed_fit(shards, m)[1]
-                    for m in (Model(bands="none"), Model(kind="spline", bands="none"))
+                    m.kind: timed_fit(shards, m)[1] for m in (Model(bands="none"), Model(kind="spline", bands="none"))
                 }
                 peer = (
-                    {
-                        "mgcv": fit_bam(
-                            shards, {c.name: GRID for c in shards.columns}, threads=Resources().workers
-                        )[1]
-                    }
+                    {"mgcv": fit_bam(shards, {c.name: GRID for c in shards.columns}, threads=Resources().workers)[1]}
                     if with_bam
                     else {}
                 )
                 rows.append(
-                    {"events": n_events, "covariates": count}
-                    | {k: round(s, 2) for k, s in (seconds | peer).items()}
+                    {"events": n_events, "covariates": count} | {k: round(s, 2) for k, s in (seconds | peer).items()}
                 )
             for kind, colour in zip(list(rows[0])[2:], COLOURS, strict=False):
                 axes.plot(

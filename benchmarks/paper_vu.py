@@ -52,9 +52,7 @@ def irvine(data: Path, root: Path, kind: str = "first-contact") -> Network:
 
 def draw_simulation(name: str, n_nodes: int, out: Path, scratch: Path) -> None:
     truth = SIMULATIONS[name]
-    events, nodes = simulate(
-        truth, n_nodes=n_nodes, end=END, baseline=0.001, kind="aalen", network="first-contact"
-    )
+    events, nodes = simulate(truth, n_nodes=n_nodes, end=END, baseline=0.001, kind="aalen", network="first-contact")
     network = ingest(Data(source=events, nodes=nodes, network="first-contact"), scratch / name, Resources())
     fit = fit_exact(network, None, Sample(), Model(kind="aalen", terms=tuple(truth)), Resources())
     curves = fit.smoothed()
@@ -89,9 +87,7 @@ def draw_irvine(data: Path, out: Path, scratch: Path, quick: bool) -> None:
 
 def tabulate_hep_th(data: Path, out: Path, scratch: Path, quick: bool) -> None:
     folder, sample = data / "hep-th", Sample(start=11464, end=11585)
-    network = ingest(
-        Data(source=folder / "events.csv.gz", nodes=folder / "nodes.csv.gz"), scratch / "hep", Resources()
-    )
+    network = ingest(Data(source=folder / "events.csv.gz", nodes=folder / "nodes.csv.gz"), scratch / "hep", Resources())
     vectors = own_vectors(folder / "topics.csv.gz", network, scratch / "topics", Resources())
     models = {"eight terms": ICML} | ({} if quick else {"with topics": (*ICML, "vector_product")})
     fits = [
@@ -100,9 +96,7 @@ def tabulate_hep_th(data: Path, out: Path, scratch: Path, quick: bool) -> None:
     ]
     rows = [["term", *models, "ICML Table 3"]]
     for term, published in zip(ICML, ICML_TABLE_3, strict=True):
-        rows.append(
-            [term, *(f"{fit['coefficients'][term]['estimate']:.7g}" for fit in fits), str(published or "")]
-        )
+        rows.append([term, *(f"{fit['coefficients'][term]['estimate']:.7g}" for fit in fits), str(published or "")])
     rows.append(["log-likelihood", *(f"{fit['log_likelihood']:.4f}" for fit in fits), ""])
     with (out / "hep-th.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)

@@ -44,9 +44,7 @@ def _build(study: Path) -> dict[str, Cost]:
     read = _floor(_READ, study.with_suffix(".out") / "shards")
     costs["fit"] = measure.remscale("fit", study)
     summary = json.loads(measure.remscale("summary", study, "--json").output)
-    print(
-        f"\n{study.parent.name} citations, {summary['events_modelled']:,} modelled; {summary['convergence']}"
-    )
+    print(f"\n{study.parent.name} citations, {summary['events_modelled']:,} modelled; {summary['convergence']}")
     show(["stage", "seconds", "peak GB"])
     for stage, cost in costs.items():
         show([stage, cost.seconds, cost.peak_gb])
@@ -60,8 +58,7 @@ def _build(study: Path) -> dict[str, Cost]:
     )
     show(["bare read of the shards", read, f"fit, with bands, is {costs['fit'].seconds / read:.1f}x"])
     sizes = {
-        part.name: sum(f.stat().st_size for f in part.rglob("*")) / 1e9
-        for part in study.with_suffix(".out").glob("*/")
+        part.name: sum(f.stat().st_size for f in part.rglob("*")) / 1e9 for part in study.with_suffix(".out").glob("*/")
     }
     print("GB on disk:", {name: round(size, 2) for name, size in sizes.items()})
     return costs
@@ -97,9 +94,7 @@ def main() -> None:
         study = _write(root, 5 * million)
         measure.remscale("run", study)  # compiles the kernels
         events, ours, theirs = map(float, measure.run("-c", _PEER, study).output.split()[-3:])
-        print(
-            f"Features for {events:,.0f} events: {ours:.2f} s; in SQL {theirs:.2f} s, which is {theirs / ours:.1f}x"
-        )
+        print(f"Features for {events:,.0f} events: {ours:.2f} s; in SQL {theirs:.2f} s, which is {theirs / ours:.1f}x")
         shutil.rmtree(study.parent)
 
         small = _build(study := _write(root, 10 * million))
@@ -107,9 +102,7 @@ def main() -> None:
         large = _build(study := _write(root, 100 * million, refresh=True))
         growth = {stage: large[stage].seconds / small[stage].seconds for stage in small}
         growth["all"] = sum(c.seconds for c in large.values()) / sum(c.seconds for c in small.values())
-        print(
-            "Ten times the citations:", ", ".join(f"{stage} {ratio:.1f}x" for stage, ratio in growth.items())
-        )
+        print("Ten times the citations:", ", ".join(f"{stage} {ratio:.1f}x" for stage, ratio in growth.items()))
         _refresh(study, sum(cost.seconds for stage, cost in large.items() if stage != "fit"))
 
 

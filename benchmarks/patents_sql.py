@@ -20,7 +20,8 @@ WITH risk_sets AS (
     SELECT sender, receiver, time, true AS is_case FROM events
     UNION ALL
     SELECT sender, draw + (draw >= receiver)::INTEGER, time, false
-    FROM (SELECT *, (hash(sender, receiver) % greatest(size - 1, 1))::INTEGER AS draw FROM events JOIN risk_sets USING (time))
+    FROM (SELECT *, (hash(sender, receiver) % greatest(size - 1, 1))::INTEGER AS draw
+          FROM events JOIN risk_sets USING (time))
 ), history AS (
     SELECT receiver, time, sum(count(*)) OVER (PARTITION BY receiver ORDER BY time) AS received
     FROM events GROUP BY receiver, time
@@ -62,9 +63,7 @@ def compare(path: Path) -> tuple[int, float, float]:
         "codes": pa.LargeListArray.from_arrays(sets.offsets, sets.codes),
         "vector": pa.FixedSizeListArray.from_arrays(unit.ravel(), vectors.width),
     })  # fmt: skip
-    database = duckdb.connect(
-        config={"preserve_insertion_order": False, "temp_directory": str(path.parent / "spill")}
-    )
+    database = duckdb.connect(config={"preserve_insertion_order": False, "temp_directory": str(path.parent / "spill")})
     database.register("given", given)
     bits = "list_aggregate(list_transform(codes, lambda code: 1::HUGEINT << code), 'bit_or')"
     database.execute(f"CREATE TABLE nodes AS SELECT * EXCLUDE (codes), {bits} AS classes FROM given")

@@ -55,8 +55,7 @@ def _events(n: int, shape: str) -> pa.Table:
     ends = [pa.array(end).cast(pa.string()) for end in (sender, receiver)]
     if shape == "long-ids":
         ends = [
-            pc.binary_join_element_wise("https://example.org/a/long/path/to/a/person/" * 2, end, "")
-            for end in ends
+            pc.binary_join_element_wise("https://example.org/a/long/path/to/a/person/" * 2, end, "") for end in ends
         ]
     return pa.table([*ends, time], ["sender", "receiver", "time"])
 
@@ -66,7 +65,8 @@ def _study(folder: Path, n: int, shape: str) -> Path:
     folder.mkdir()
     pacsv.write_csv(_events(n, shape), folder / "events.csv")
     (folder / "study.toml").write_text(
-        f'[data]\nsource = "events.csv"\nnetwork = "repeated"\n[sample]\ncontrols = {20 if shape == "controls" else 1}\n'
+        '[data]\nsource = "events.csv"\nnetwork = "repeated"\n'
+        f"[sample]\ncontrols = {20 if shape == 'controls' else 1}\n"
         f"[model]\nterms = {toml_value(_FORTY if shape == 'terms' else _TERMS)}\n"
     )
     return folder / "study.toml"
@@ -113,9 +113,7 @@ def main() -> None:
             for n in sizes:
                 study = _study(folder, n, shape)
                 costs = [measure.remscale(stage, study) for stage in _STAGES]
-                show(
-                    [shape, f"{n:,}", *(cost.seconds for cost in costs), max(cost.peak_gb for cost in costs)]
-                )
+                show([shape, f"{n:,}", *(cost.seconds for cost in costs), max(cost.peak_gb for cost in costs)])
                 if shape == "plain":
                     others[n] = [_command(command, study) for command in _COMMANDS]
             if shape == "plain":

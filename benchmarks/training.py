@@ -119,9 +119,7 @@ def main() -> None:
         with own_threads():
             ours = max((table_rate(shards, plan, size), size) for size in (2**18, 2**19, 2**20))
         theirs = max((per_event_rate(shards, plan, size), size) for size in (64, 256, 1024, 4096))
-        print(
-            f"One epoch from Parquet, {shards.n_events:,} events, layers {SETTINGS.layers}, {workers} cores"
-        )
+        print(f"One epoch from Parquet, {shards.n_events:,} events, layers {SETTINGS.layers}, {workers} cores")
         print(f"  knot tables {ours[0]:14,.0f} events/s at batch {ours[1]:,}: {ours[0] / theirs[0]:.0f}x")
         print(f"  per event   {theirs[0]:14,.0f} events/s at batch {theirs[1]:,}", flush=True)
 

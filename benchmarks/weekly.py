@@ -18,9 +18,7 @@ def _by_patent(table: pa.Table) -> dict[str, list[dict[str, Any]]]:
     return rows
 
 
-def grant_xml(
-    patent: dict[str, Any], citations: list[Any], classes: list[Any], abstract: str, body: str = ""
-) -> str:
+def grant_xml(patent: dict[str, Any], citations: list[Any], classes: list[Any], abstract: str, body: str = "") -> str:
     """Spell one grant, from its rows in PatentsView's tables."""
     number = patent["patent_id"]
     padded = number[0] + number[1:].zfill(7) if number[0] == "D" else number.zfill(8)
@@ -45,9 +43,7 @@ def grant_xml(
     )
 
 
-def write_week(
-    release: Release, week: int, folder: Path, *, revision: str = "", body: str = ""
-) -> Path | None:
+def write_week(release: Release, week: int, folder: Path, *, revision: str = "", body: str = "") -> Path | None:
     """Write one week's zip, unless nothing was granted. XML cannot say that a patent was later withdrawn."""
     documents = []
     for run in release.runs(week, week + 1):
@@ -56,9 +52,7 @@ def write_week(
         )
         for patent in release.patents(run).to_pylist():
             own = patent["patent_id"]
-            documents.append(
-                grant_xml(patent, citations[own], classes[own], texts[own][0]["patent_abstract"], body)
-            )
+            documents.append(grant_xml(patent, citations[own], classes[own], texts[own][0]["patent_abstract"], body))
     if not documents:
         return None
     name = "ipg" + release.dates[week].as_py().replace("-", "")[2:] + revision

@@ -20,8 +20,6 @@ def default_terms(data: Data, kind: str, *, has_vectors: bool, has_classes: bool
     if data.kind == "citation":
         counts = ["receiver_indegree", "receiver_outdegree"]
     else:
-        counts += ["inertia"] * (data.kind == "repeated") + ["reciprocity", "transitivity"] * (
-            not data.two_mode
-        )
+        counts += ["inertia"] * (data.kind == "repeated") + ["reciprocity", "transitivity"] * (not data.two_mode)
     # A hub's count, raised to an exponential, would swamp a linear effect.
     return tuple(f"log1p({count})" if kind in ("linear", "cox") else count for count in counts)

@@ -29,8 +29,7 @@ class Sample:
     def __post_init__(self) -> None:
         if not 1 <= self.controls <= MAX_CONTROLS:
             raise InputError(
-                f"controls = {self.controls}: choose 1 to {MAX_CONTROLS}, "
-                'or kind = "cox" for the whole risk set.'
+                f'controls = {self.controls}: choose 1 to {MAX_CONTROLS}, or kind = "cox" for the whole risk set.'
             )
         if not 0 < self.sender_share <= 1:
             raise InputError(f"sender_share = {self.sender_share}: choose a share above 0 and at most 1.")

@@ -54,9 +54,7 @@ class Data:
         for name in self.columns.keys() - known:
             raise InputError(f"[data] columns has no key {name!r}. {suggest(name, known)}")
         if self.time_zone != "UTC" and self.time_zone not in available_timezones():
-            raise InputError(
-                f'[data] time_zone cannot be {self.time_zone!r}. Give a name such as "Europe/Paris".'
-            )
+            raise InputError(f'[data] time_zone cannot be {self.time_zone!r}. Give a name such as "Europe/Paris".')
         if self.kind == "citation" and self.two_mode:
             raise InputError('[data] two_mode needs network = "repeated" or "first-contact".')
         if self.is_patents and self.kind != "citation":

@@ -63,9 +63,7 @@ def _check_keys(tables: dict[str, Any]) -> None:
             raise InputError(f"there is no table [{table}]. {_home_of(table) or suggest(table, KEYS)}")
         for key in keys:
             if key not in KEYS[table]:
-                raise InputError(
-                    f"[{table}] has no key {key!r}. {_home_of(key) or suggest(key, KEYS[table])}"
-                )
+                raise InputError(f"[{table}] has no key {key!r}. {_home_of(key) or suggest(key, KEYS[table])}")
 
 
 def _home_of(key: str) -> str:
@@ -80,9 +78,7 @@ def _explain(error: Any) -> str:
     if error["type"] == "literal_error":
         choices = error["ctx"]["expected"].split("'")[1::2]
         return f"{place} cannot be {error['input']!r}. {suggest(str(error['input']), choices)}"
-    wanted = (
-        error["msg"].replace("Input should", "it should").replace("a valid tuple", "a list in [brackets]")
-    )
+    wanted = error["msg"].replace("Input should", "it should").replace("a valid tuple", "a list in [brackets]")
     return f"{place} cannot be {error['input']!r}: {wanted}."
 
 
@@ -110,7 +106,5 @@ def toml_value(value: Any) -> str:
     { "type" = ["a", "b"] }
     """
     if isinstance(value, dict):
-        return (
-            "{ " + ", ".join(f"{toml_value(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
-        )
+        return "{ " + ", ".join(f"{toml_value(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False, default=str)

@@ -20,6 +20,7 @@ from remscale.data_specs.study import Embedding
 from remscale.features.vectors import Vectors
 from remscale.features.vectors_store import (
     CHUNK_NUMBERS,
+    SLOT,
     Chunk,
     chunk_parts,
     commit_vectors,
@@ -54,18 +55,12 @@ def encode(model: str, texts: Sequence[str]) -> NDArray[np.float16]:
 def _model_key(model: str) -> str:
     """Identify a folder by its content, and a model on the hub by its full name."""
     if Path(model).is_dir():
-        files = [
-            path
-            for path in Path(model).rglob("*")
-            if path.suffix in (".safetensors", ".json", ".txt", ".model")
-        ]
+        files = [path for path in Path(model).rglob("*") if path.suffix in (".safetensors", ".json", ".txt", ".model")]
         return digest(sorted(content_hash(path, {}) for path in files))
     return digest(model if "/" in model else f"sentence-transformers/{model}")
 
 
-def embed_texts(
-    settings: Embedding, network: Network, root: Path, resources: Resources, *, key: str = ""
-) -> Vectors:
+def embed_texts(settings: Embedding, network: Network, root: Path, resources: Resources, *, key: str = "") -> Vectors:
     """Commit a vector for each node that has a text, embedding only what no study has embedded before."""
     folder, model = Folder(root, "vectors"), _model_key(settings.model)
     cache = Folder(settings.cache / f"v{FORMAT_VERSIONS['vectors']}" / model, "vectors")
@@ -82,9 +77,7 @@ def embed_texts(
     if tasks:
         check_embedding(n_new, network.n_nodes, folder, resources)
         with _embedding_threads(resources) as threads:
-            run_tasks(
-                partial(_embed_chunk, settings.model, cache), tasks, threads, f"Embedding {n_new:,} texts"
-            )
+            run_tasks(partial(_embed_chunk, settings.model, cache), tasks, threads, f"Embedding {n_new:,} texts")
         _encoders.clear()
     with connect(folder.scratch, resources, share=0.4) as database:
         if tasks:
@@ -126,9 +119,7 @@ def _embedding_threads(resources: Resources) -> Iterator[Resources]:
 
 def _create_wanted(database: Database, folder: Folder, network: Network, chunks: list[Chunk]) -> None:
     """Create ``wanted``, the keys of the nodes' texts that are not in ``chunks``."""
-    nodes = (
-        f"(SELECT text_key AS key FROM {database.parquet(network.paths('nodes'))} WHERE text_key IS NOT NULL)"
-    )
+    nodes = f"(SELECT text_key AS key FROM {database.parquet(network.paths('nodes'))} WHERE text_key IS NOT NULL)"
     stored = f"ANTI JOIN {index_sql(database, folder, chunks)} USING (key)" if chunks else ""
     database.run(f"CREATE TABLE wanted AS SELECT DISTINCT key FROM {nodes} {stored}")
 
@@ -138,7 +129,8 @@ def _copy_from_cache(database: Database, cache: Folder, folder: Folder) -> list[
     parts = list(filter(None, (cache.find(path.name) for path in sorted(cache.root.glob("parts/*.parquet")))))
     if not parts or not database.value("SELECT count(*) FROM wanted"):
         return []
-    cached = f"(SELECT key, file_index::BIGINT << 32 | file_row_number AS slot FROM {database.parquet([cache.path(p.name) for p in parts])})"
+    files = database.parquet([cache.path(part.name) for part in parts])
+    cached = f"(SELECT key, {SLOT} AS slot FROM {files})"
     found = database.table(
         f"SELECT min(slot) AS slot FROM {cached} SEMI JOIN wanted USING (key) GROUP BY key ORDER BY 1"
     )
@@ -152,18 +144,12 @@ def _copy_from_cache(database: Database, cache: Folder, folder: Folder) -> list[
             pending.append(pq.ParquetFile(cache.path(part.name)).read().take(group & 0xFFFFFFFF))
         else:
             cache.discard(part)
-        if pending and (
-            position == len(groups) - 1 or sum(table.nbytes for table in pending) > 2 * CHUNK_NUMBERS
-        ):
+        if pending and (position == len(groups) - 1 or sum(table.nbytes for table in pending) > 2 * CHUNK_NUMBERS):
             table, pending = pa.concat_tables(pending).combine_chunks(), []
-            vectors = np.frombuffer(table["vector"].chunk(0).buffers()[1], np.float16).reshape(
-                table.num_rows, -1
-            )
+            vectors = np.frombuffer(table["vector"].chunk(0).buffers()[1], np.float16).reshape(table.num_rows, -1)
             chunks.append(write_chunk(folder, table["key"].to_numpy(), vectors))
     if chunks:
-        database.run(
-            f"DELETE FROM wanted WHERE key IN (SELECT key FROM {index_sql(database, folder, chunks)})"
-        )
+        database.run(f"DELETE FROM wanted WHERE key IN (SELECT key FROM {index_sql(database, folder, chunks)})")
     return chunks
 
 
@@ -174,23 +160,17 @@ def _write_tasks(database: Database, network: Network, scratch: Path) -> list[Pa
         return []
     size = int(np.clip(wanted.size // 64, 128, 8192))
     sources = network.snapshot.content["sources"]
-    texts = database.parquet(
-        [network.snapshot.path(s["parts"]["texts"]) for s in sources if "texts" in s["parts"]]
-    )
+    texts = database.parquet([network.snapshot.path(s["parts"]["texts"]) for s in sources if "texts" in s["parts"]])
     taken = np.zeros(wanted.size, bool)
     paths: list[Path] = []
-    for batch in database.batches(
-        f"SELECT text_key AS key, text FROM {texts} WHERE text_key IN (FROM wanted)", 2**16
-    ):
+    for batch in database.batches(f"SELECT text_key AS key, text FROM {texts} WHERE text_key IN (FROM wanted)", 2**16):
         positions, rows = np.unique(np.searchsorted(wanted, batch["key"].to_numpy()), return_index=True)
         new = batch.take(rows[~taken[positions]])
         taken[positions] = True
         new = new.take(pc.sort_indices(pc.binary_length(new["text"]), sort_keys=[("", "descending")]))
         for first in range(0, new.num_rows, size):
             paths.append(scratch / f"texts-{len(paths)}.parquet")
-            pq.write_table(
-                pa.table(new.slice(first, size)), paths[-1], compression="lz4", use_dictionary=False
-            )
+            pq.write_table(pa.table(new.slice(first, size)), paths[-1], compression="lz4", use_dictionary=False)
     return paths
 
 

@@ -96,9 +96,7 @@ class Encoder:
     def _checked(self, vectors: torch.Tensor) -> NDArray[np.float16]:
         halves = vectors.half().cpu().numpy()
         if not np.isfinite(halves).all():
-            raise InputError(
-                "The embedding model overflows in half precision. Use another, or give [data] vectors."
-            )
+            raise InputError("The embedding model overflows in half precision. Use another, or give [data] vectors.")
         return halves
 
 

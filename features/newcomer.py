@@ -59,6 +59,4 @@ class WithNewcomer(History):
         stored, own = super().sets(column), self._classes if column == "classes" else []
         levels = tuple(dict.fromkeys([*stored.levels, *own]))
         codes = np.array([levels.index(name) for name in own], np.int32)
-        return Sets(
-            np.append(stored.offsets, stored.offsets[-1] + codes.size), np.append(stored.codes, codes), levels
-        )
+        return Sets(np.append(stored.offsets, stored.offsets[-1] + codes.size), np.append(stored.codes, codes), levels)

@@ -8,9 +8,7 @@ from remscale.pipeline.network import Sets
 
 
 @kernel
-def _fill_jaccard(
-    own: Nodes, first: Ints, stop: Ints, codes: Nodes, low: Ints, high: Ints, out: Floats
-) -> None:
+def _fill_jaccard(own: Nodes, first: Ints, stop: Ints, codes: Nodes, low: Ints, high: Ints, out: Floats) -> None:
     for i in range(out.size):
         shared = 0
         for theirs in range(low[i], high[i]):

@@ -246,9 +246,7 @@ class PairIndex:
         slots = min(5 * min(size, n_nodes**2) // 2 + 8, 2**32 - 1)
         codes, edge_in_slot = np.zeros(slots, np.int64), np.full(slots, -1, np.int32)
         self.edge_of_event, first_row = np.empty(size, np.int32), np.empty(size, np.int32)
-        n_edges = _number_edges(
-            events.sender, events.receiver, codes, edge_in_slot, self.edge_of_event, first_row
-        )
+        n_edges = _number_edges(events.sender, events.receiver, codes, edge_in_slot, self.edge_of_event, first_row)
         first_row = first_row[:n_edges]
         self.ends = np.stack([events.sender[first_row], events.receiver[first_row]])
         offsets, edges = map(np.stack, zip(*(group_by(end, n_nodes) for end in self.ends), strict=True))
@@ -300,9 +298,7 @@ class PairIndex:
     def n_edges(self, time: Floats) -> Ints:
         """Count the edges that have fired before each time."""
         first = np.flatnonzero(run_starts(time))
-        return np.repeat(
-            np.searchsorted(self.graph.first_time, time[first]), np.diff(first, append=time.size)
-        )
+        return np.repeat(np.searchsorted(self.graph.first_time, time[first]), np.diff(first, append=time.size))
 
     def n_neighbours(self, direction: int, node: Nodes, time: Floats) -> Ints:
         """Count the edges of ``node[i]`` that have fired before ``time[i]``."""

@@ -45,14 +45,8 @@ class PaperSimulation:
     effects: Sequence[Curve] = (sender_effect, receiver_effect)
 
     def __post_init__(self) -> None:
-        if (
-            self.n_covariates < 1
-            or self.controls < 1
-            or self.n_nodes * (self.n_nodes - 1) < 4 * self.controls
-        ):
-            raise InputError(
-                "A simulation needs a covariate, a control, and four pairs of nodes for each control."
-            )
+        if self.n_covariates < 1 or self.controls < 1 or self.n_nodes * (self.n_nodes - 1) < 4 * self.controls:
+            raise InputError("A simulation needs a covariate, a control, and four pairs of nodes for each control.")
 
     @property
     def truth(self) -> dict[str, Curve]:
@@ -90,9 +84,7 @@ class PaperSimulation:
             sender=pairs[0],
             receiver=pairs[1],
             offset=None,
-            values={
-                name: attributes[k].astype(np.float32)[pairs[k % 2]] for k, name in enumerate(self.truth)
-            },
+            values={name: attributes[k].astype(np.float32)[pairs[k % 2]] for k, name in enumerate(self.truth)},
         )
 
     def write(self, root: Path | str, n_events: int) -> Shards:
@@ -102,18 +94,14 @@ class PaperSimulation:
         key = digest("paper", self.n_nodes, self.controls, self.seed, curves, n_events)
 
         def write_from(first: int) -> Callable[[Path], dict[str, int]]:
-            return lambda path: write_shard(
-                path, self.draw(min(_SHARD_EVENTS, n_events - first), first=first)
-            )
+            return lambda path: write_shard(path, self.draw(min(_SHARD_EVENTS, n_events - first), first=first))
 
         parts = [
             folder.write(f"shard-{digest(key, first)}.parquet", write_from(first))
             for first in range(0, n_events, _SHARD_EVENTS)
         ]
         columns = [Column(name, name) for name in self.truth]
-        return commit_shards(
-            folder, key, parts, columns, members=1 + self.controls, dated=False, history_only=0
-        )
+        return commit_shards(folder, key, parts, columns, members=1 + self.controls, dated=False, history_only=0)
 
     def _generator(self, *key: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))

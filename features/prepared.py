@@ -27,17 +27,13 @@ def _parse(statistic: str, known: Sequence[str]) -> tuple[list[str], str]:
     if wrapped := re.fullmatch(r"(log1p|any)\s*\((.*)\)", statistic):
         wrappers, name = _parse(wrapped[2].strip(), known)
         return [*wrappers, wrapped[1]], name
-    raise InputError(
-        f"Term {statistic!r} is no column that has a control's twin. {suggest(statistic, known)}"
-    )
+    raise InputError(f"Term {statistic!r} is no column that has a control's twin. {suggest(statistic, known)}")
 
 
 def _levels(file: pq.ParquetFile, names: list[str]) -> tuple[str, ...] | None:
     if not any(pa.types.is_string(file.schema_arrow.field(name).type) for name in names):
         return None
-    values = (
-        pc.unique(column.cast(pa.string())).drop_null().to_pylist() for column in file.read(names).columns
-    )
+    values = (pc.unique(column.cast(pa.string())).drop_null().to_pylist() for column in file.read(names).columns)
     return tuple(sorted(set().union(*values)))
 
 
@@ -51,38 +47,26 @@ def _values(cells: list[pa.Array], column: Column, wrappers: list[str]) -> NDArr
     values = np.array([cell.to_numpy(zero_copy_only=False) for cell in cells], np.float64)
     for wrapper in wrappers:
         if wrapper == "log1p" and (values <= -1).any():
-            raise InputError(
-                f"Term {column.name!r} meets the value {np.nanmin(values):g}, which has no log1p."
-            )
+            raise InputError(f"Term {column.name!r} meets the value {np.nanmin(values):g}, which has no log1p.")
         values = np.log1p(values) if wrapper == "log1p" else np.where(np.isnan(values), np.nan, values > 0)
     return values
 
 
-def shards_of_prepared(
-    network: Network, sample: Sample, statistics: Sequence[str], root: Path, *, key: str
-) -> Shards:
+def shards_of_prepared(network: Network, sample: Sample, statistics: Sequence[str], root: Path, *, key: str) -> Shards:
     """Commit shards for the rows in ``sample``'s period. With no ``statistics``, all columns are taken."""
     if sample != Sample(start=sample.start, end=sample.end, seed=sample.seed, controls=sample.controls):
-        raise InputError(
-            "Case-control rows are sampled already: of [sample], only start and end apply to them."
-        )
+        raise InputError("Case-control rows are sampled already: of [sample], only start and end apply to them.")
     if not network.snapshot.content["timed"] and (sample.start, sample.end) != (None, None):
-        raise InputError(
-            '[sample] start and end need a column of times. Name it: columns = { time = "day" }.'
-        )
+        raise InputError('[sample] start and end need a column of times. Name it: columns = { time = "day" }.')
     start = -np.inf if sample.start is None else network.to_time(sample.start)
     end = np.inf if sample.end is None else network.to_time(sample.end, end_of_day=True)
     folder, (path,) = Folder(root, "shards"), network.paths("rows")
     file = pq.ParquetFile(path)
     stored = file.schema_arrow.names
-    parsed = {
-        statistic: _parse(statistic, network.attributes) for statistic in statistics or network.attributes
-    }
+    parsed = {statistic: _parse(statistic, network.attributes) for statistic in statistics or network.attributes}
     members = sum(name.startswith(f"{ATTRIBUTE}{network.attributes[0]}#") for name in stored)
     sources = {s: [f"{ATTRIBUTE}{name}#{j}" for j in range(members)] for s, (_, name) in parsed.items()}
-    columns = [
-        Column(statistic, statistic, levels=_levels(file, names)) for statistic, names in sources.items()
-    ]
+    columns = [Column(statistic, statistic, levels=_levels(file, names)) for statistic, names in sources.items()]
 
     def write(batch: pa.RecordBatch, target: Path) -> dict[str, Any]:
         def nodes(end: str) -> NDArray[np.int32]:
@@ -98,9 +82,7 @@ def shards_of_prepared(
             sender=nodes("sender")[: members if "sender#1" in stored else 1],
             receiver=nodes("receiver"),
             offset=None,
-            values={
-                c.name: _values([batch[n] for n in sources[c.name]], c, parsed[c.name][0]) for c in columns
-            },
+            values={c.name: _values([batch[n] for n in sources[c.name]], c, parsed[c.name][0]) for c in columns},
         )
         return write_shard(target, block)
 
@@ -111,10 +93,6 @@ def shards_of_prepared(
             name = f"shard-{digest(Path(path).name, number, start, end, list(parsed))}.parquet"
             parts.append(folder.write(name, partial(write, modelled)))
     if not parts:
-        raise InputError(
-            "No case-control row is left to model. Check the file, and start and end in [sample]."
-        )
+        raise InputError("No case-control row is left to model. Check the file, and start and end in [sample].")
     outside = file.metadata.num_rows - sum(part.info["events"] for part in parts)
-    return commit_shards(
-        folder, key, parts, columns, members=members, dated=network.dated, history_only=outside
-    )
+    return commit_shards(folder, key, parts, columns, members=members, dated=network.dated, history_only=outside)

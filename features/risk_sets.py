@@ -166,9 +166,7 @@ class RiskSets:
                 number -= 1
                 row = history.chunks[number].stop - history.chunks[number].first
             events: tuple[Values, ...] = history.read(history.chunks[number])[:3]
-            same = np.all(
-                [column[:row] == value for column, value in zip(events, first, strict=True)], axis=0
-            )
+            same = np.all([column[:row] == value for column, value in zip(events, first, strict=True)], axis=0)
             repeats, row = repeats + int(same.sum()), 0
             if not same.all():
                 break

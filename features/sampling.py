@@ -57,9 +57,7 @@ class Sampler:
 
     def draw(self, cases: Cases) -> Members:
         width, size = self._risk.sample.controls + 1, self._risk.sizes(cases.sender, cases.time)
-        sender, receiver = (
-            np.repeat(ends, width).reshape(-1, width) for ends in (cases.sender, cases.receiver)
-        )
+        sender, receiver = (np.repeat(ends, width).reshape(-1, width) for ends in (cases.sender, cases.receiver))
         members, total = Members(sender, receiver, np.ones_like(size), size, None), np.minimum(size, width)
         if not self._stratum:
             self._fill(cases, members, total, inside=None)
@@ -103,9 +101,7 @@ class Sampler:
             allowed = risk.allows(sender, receiver, time)
             if self._stratum:
                 allowed &= self._stratum.holds(sender, receiver, time) == inside
-            _admit(
-                row, sender, receiver, allowed, wanted, members.n_members, members.sender, members.receiver
-            )
+            _admit(row, sender, receiver, allowed, wanted, members.n_members, members.sender, members.receiver)
             short = short[members.n_members[short] < wanted[short]]
             missing = int((wanted[short] - members.n_members[short]).sum())
             boost = max(1, min(4 * boost, _ROUND_PROPOSALS // max(missing, 1)))

@@ -97,9 +97,7 @@ def simulate(
     count, time, draft = 0, 0.0, None
     while count != n_events and time < end and at_risk.any():
         if draft is None or draft.network.n_events < count:
-            draft = _Draft(
-                roster, Events(times[:count], ends[0, :count], ends[1, :count], np.empty(0)), draft
-            )
+            draft = _Draft(roster, Events(times[:count], ends[0, :count], ends[1, :count], np.empty(0)), draft)
             terms = [_numeric(statistic, build_term(statistic, draft)) for statistic in effects]
         total = rates(terms, just_after(time))[-1]
         wait = rng.exponential() / total if total else np.inf

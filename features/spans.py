@@ -15,9 +15,7 @@ class Spans:
     Starts must ascend. Within a group the items keep their order, so later ones never move earlier ones.
     """
 
-    def __init__(
-        self, items: Values, start: Floats, stop: Floats, key: Nodes | None = None, n_keys: int = 1
-    ) -> None:
+    def __init__(self, items: Values, start: Floats, stop: Floats, key: Nodes | None = None, n_keys: int = 1) -> None:
         if not (kept := start <= stop).all():
             items, start, stop, key = items[kept], start[kept], stop[kept], None if key is None else key[kept]
         self.keyed = key is not None
@@ -38,9 +36,7 @@ class Spans:
         """Count the items present at ``time[i]``, in the group ``key[i]`` if there are groups."""
         if key is None or not self.keyed:
             first = np.flatnonzero(run_starts(time))
-            count = np.searchsorted(self._start, time[first], "right") - np.searchsorted(
-                self._stop, time[first]
-            )
+            count = np.searchsorted(self._start, time[first], "right") - np.searchsorted(self._stop, time[first])
             return np.repeat(count, np.diff(first, append=time.size))
         begun = count_below(self.offsets, self._start, key, just_after(time))
         return begun - count_below(self._stop_offsets, self._stop, key, time)

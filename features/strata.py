@@ -23,10 +23,7 @@ class Partners:
         self.spans: Spans | None = risk.pair_spans(sender, receiver, met, forward if risk.once else np.inf)
 
     def holds(self, sender: Nodes, receiver: Nodes, time: Floats) -> Flags:
-        return (
-            np.minimum(self._index.first_time(sender, receiver), self._index.first_time(receiver, sender))
-            < time
-        )
+        return np.minimum(self._index.first_time(sender, receiver), self._index.first_time(receiver, sender)) < time
 
     def sizes(self, sender: Nodes, time: Floats) -> Ints:
         assert self.spans

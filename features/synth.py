@@ -31,9 +31,7 @@ from remscale.pipeline.resources import Resources
 
 WIDTH = 384
 _SPEC = tomllib.loads(files("remscale.data_specs").joinpath("synth_topics.toml").read_text())
-_MARK = (
-    "# Synthetic data from `remscale synth`: no real patent is in it. truth.csv has the planted effects.\n"
-)
+_MARK = "# Synthetic data from `remscale synth`: no real patent is in it. truth.csv has the planted effects.\n"
 _PER_TOPIC = 200  # sentences
 _BLOCK = 2**15  # patents written at a time
 _CATEGORIES = pa.array(["", "cited by examiner", "cited by other", "cited by applicant"])
@@ -46,9 +44,7 @@ class Release:
         self.world = world
         design = world.status == DESIGN
         number = np.where(design, 242_582 + np.cumsum(design), 3_930_270 + np.cumsum(~design))
-        self.ids = pc.binary_join_element_wise(
-            pc.if_else(design, "D", ""), pa.array(number).cast(pa.string()), ""
-        )
+        self.ids = pc.binary_join_element_wise(pc.if_else(design, "D", ""), pa.array(number).cast(pa.string()), "")
         self.kinds = pc.if_else(design, "S", pc.if_else(world.week < 1304, "A", "B2"))
         days = (FIRST_DAY + 7 * np.arange(N_WEEKS)).astype("datetime64[D]")
         self.dates = pa.array(days.astype(str))
@@ -72,16 +68,20 @@ class Release:
         world, dice = self.world, self._dice[run]
         dates = self.dates.take(world.week[run])
         titles = pa.array([words.split()[0].title() + " assembly" for _, words in _SPEC["topics"]])
-        return pa.table({
-            "patent_id": self.ids[run],
-            "patent_type": pc.if_else(world.status[run] == DESIGN, "design", "utility"),
-            "patent_date": dates,
-            "patent_title": pc.if_else(dice % 97 == 0, 'Clamp #4 for 2" pipe \\', titles.take(world.topic[run])),
-            "wipo_kind": self.kinds[run],
-            "num_claims": dice % 30 + 1,
-            "withdrawn": pa.array((world.status[run] == WITHDRAWN) * 1, mask=(dice % 211 == 0) & (world.status[run] != WITHDRAWN)),
-            "filename": pc.replace_substring_regex(dates, r"^..(..)-(..)-(..)$", r"ipg\1\2\3.xml"),
-        })  # fmt: skip
+        return pa.table(
+            {
+                "patent_id": self.ids[run],
+                "patent_type": pc.if_else(world.status[run] == DESIGN, "design", "utility"),
+                "patent_date": dates,
+                "patent_title": pc.if_else(dice % 97 == 0, 'Clamp #4 for 2" pipe \\', titles.take(world.topic[run])),
+                "wipo_kind": self.kinds[run],
+                "num_claims": dice % 30 + 1,
+                "withdrawn": pa.array(
+                    (world.status[run] == WITHDRAWN) * 1, mask=(dice % 211 == 0) & (world.status[run] != WITHDRAWN)
+                ),
+                "filename": pc.replace_substring_regex(dates, r"^..(..)-(..)-(..)$", r"ipg\1\2\3.xml"),
+            }
+        )
 
     def abstracts(self, run: slice) -> pa.Table:
         world, dice = self.world, self._dice[run]
@@ -99,26 +99,35 @@ class Release:
 
     def ipc(self, run: slice) -> pa.Table:
         world = self.world
-        owner, bit = np.nonzero(
-            world.classes[run, None] & [1, 2, 4, 1]
-        )  # the first subclass recurs in another group
+        owner, bit = np.nonzero(world.classes[run, None] & [1, 2, 4, 1])  # the first subclass recurs in another group
         owner += run.start
         dice, design = self._dice[owner] >> bit, world.status[owner] == DESIGN
         codes = pa.array([code for subclasses, _ in _SPEC["topics"] for code in subclasses.split()])
         code = codes.take(world.topic[owner] * 3 + bit % 3)
         section, digits, letter = (pc.utf8_slice_codeunits(code, *span) for span in ((0, 1), (1, 3), (3, 4)))
         blank = pa.repeat("", owner.size)
-        return pa.table({
-            "patent_id": self.ids.take(owner),
-            "ipc_sequence": np.arange(owner.size) - np.searchsorted(owner, owner),
-            "classification_level": pa.repeat("A", owner.size),
-            "section": pc.if_else(design, "D", pc.if_else(dice % 101 == 0, pc.utf8_lower(section), section)),
-            "ipc_class": pc.if_else(dice % 13 == 0, pc.utf8_ltrim(digits, "0"), digits),
-            "subclass": pc.if_else(design, "02", letter),
-            "main_group": pa.array(dice % 19 + 1).cast(pa.string()),
-            "subgroup": pa.repeat("00", owner.size),
-            **dict.fromkeys(("classification_value", "classification_status", "classification_data_source", "action_date", "ipc_version_indicator"), blank),
-        })  # fmt: skip
+        return pa.table(
+            {
+                "patent_id": self.ids.take(owner),
+                "ipc_sequence": np.arange(owner.size) - np.searchsorted(owner, owner),
+                "classification_level": pa.repeat("A", owner.size),
+                "section": pc.if_else(design, "D", pc.if_else(dice % 101 == 0, pc.utf8_lower(section), section)),
+                "ipc_class": pc.if_else(dice % 13 == 0, pc.utf8_ltrim(digits, "0"), digits),
+                "subclass": pc.if_else(design, "02", letter),
+                "main_group": pa.array(dice % 19 + 1).cast(pa.string()),
+                "subgroup": pa.repeat("00", owner.size),
+                **dict.fromkeys(
+                    (
+                        "classification_value",
+                        "classification_status",
+                        "classification_data_source",
+                        "action_date",
+                        "ipc_version_indicator",
+                    ),
+                    blank,
+                ),
+            }
+        )
 
     def citations(self, run: slice) -> pa.Table:
         from remscale.features.synth_kernels import EMPTY, MALFORMED, PADDED
@@ -130,21 +139,23 @@ class Release:
         sequence = np.arange(offsets[0], offsets[-1]) - world.offsets[sender]
         old, inside = cited < 0, np.maximum(cited, 0)
         target = pc.if_else(old, pa.array(-cited).cast(pa.string()), self.ids.take(inside))
-        before, after = (
-            pc.if_else(flaw == kind, mark, "") for kind, mark in ((PADDED, "0"), (MALFORMED, "X9"))
-        )
+        before, after = (pc.if_else(flaw == kind, mark, "") for kind, mark in ((PADDED, "0"), (MALFORMED, "X9")))
         target = pc.if_else(flaw == EMPTY, "", pc.binary_join_element_wise(before, target, after, ""))
         week, dice = world.week[sender], self._dice[sender] + sequence
         category = np.where(week < 1356, 0, np.where(dice % 3 == 0, 1, np.where(week < 1930, 2, 3)))
-        return pa.table({
-            "patent_id": self.ids.take(sender),
-            "citation_sequence": sequence,
-            "citation_patent_id": target,
-            "citation_date": pc.if_else(old, pc.if_else(dice % 50 == 0, "0000-00-00", "1969-03-01"), self._months.take(world.week[inside])),
-            "record_name": pc.if_else(cited % 2 == 0, "Roe et al.", "Doe"),
-            "wipo_kind": pc.if_else(old, "A", self.kinds.take(inside)),
-            "citation_category": _CATEGORIES.take(category),
-        })  # fmt: skip
+        return pa.table(
+            {
+                "patent_id": self.ids.take(sender),
+                "citation_sequence": sequence,
+                "citation_patent_id": target,
+                "citation_date": pc.if_else(
+                    old, pc.if_else(dice % 50 == 0, "0000-00-00", "1969-03-01"), self._months.take(world.week[inside])
+                ),
+                "record_name": pc.if_else(cited % 2 == 0, "Roe et al.", "Doe"),
+                "wipo_kind": pc.if_else(old, "A", self.kinds.take(inside)),
+                "citation_category": _CATEGORIES.take(category),
+            }
+        )
 
     def vectors(self, run: slice) -> pa.Table:
         """Give int8 vectors whose cosines are the planted ones, up to rounding."""
@@ -163,9 +174,7 @@ class Release:
         first, stop = np.searchsorted(self.world.week, [first_week, stop_week]).tolist()
         return (slice(start, min(start + _BLOCK, stop)) for start in range(first, stop, _BLOCK))
 
-    def write_tables(
-        self, folder: Path, weeks: int = N_WEEKS, *, zipped: bool = False, abstracts: bool = True
-    ) -> None:
+    def write_tables(self, folder: Path, weeks: int = N_WEEKS, *, zipped: bool = False, abstracts: bool = True) -> None:
         """Write the snapshot that covers the first ``weeks`` weeks."""
         tables = {
             "g_us_patent_citation": self.citations,
@@ -199,9 +208,7 @@ class Release:
             tables = (self.vectors(run) for run in self.runs(week, min(week + 104, stop_week)))
             if (first := next(tables, None)) is not None:
                 path = folder / f"from-{self.dates[week]}.parquet"
-                with pq.ParquetWriter(
-                    path, first.schema, compression="none", write_statistics=False
-                ) as writer:
+                with pq.ParquetWriter(path, first.schema, compression="none", write_statistics=False) as writer:
                     writer.write_table(first)
                     for table in tables:
                         writer.write_table(table)
@@ -225,14 +232,10 @@ def synth(
     if not ours and any(
         path for pattern in ("g_*", "study.toml", "vectors", "truth.csv") for path in folder.glob(pattern)
     ):
-        raise InputError(
-            f"{folder} holds a study or patent tables that are not synthetic. Choose another folder."
-        )
+        raise InputError(f"{folder} holds a study or patent tables that are not synthetic. Choose another folder.")
     release = Release(draw_world(citations, seed, patents))
     folder.mkdir(parents=True, exist_ok=True)
-    study.write_text(
-        f'{_MARK}[data]\nformat = "patentsview"\nsource = "."\n' + 'vectors = "vectors"\n' * vectors
-    )
+    study.write_text(f'{_MARK}[data]\nformat = "patentsview"\nsource = "."\n' + 'vectors = "vectors"\n' * vectors)
     release.write_tables(folder, zipped=zipped)
     for stale in folder.glob("vectors/from-*.parquet"):
         stale.unlink()

@@ -48,9 +48,7 @@ def cite(
         running[k, 0] = 0.0
         for block in range(n_blocks[k]):
             total = np.float32(0)
-            for p in range(
-                topic_start[k] + block * _BLOCK, topic_start[k] + min(entered[k], (block + 1) * _BLOCK)
-            ):
+            for p in range(topic_start[k] + block * _BLOCK, topic_start[k] + min(entered[k], (block + 1) * _BLOCK)):
                 total += (
                     state[p].rate
                     * by_age[np.uint16(now - state[p].entry)]
@@ -66,9 +64,7 @@ def cite(
     outside = max(0.02, 1 / (1 + (now / 560) ** 2.2))
 
     for sender in prange(first, stop):
-        counter = np.uint64(seed) * np.uint64(0xD1342543DE82EF95) + np.uint64(sender) * np.uint64(
-            0xDA942042E4DD58B5
-        )
+        counter = np.uint64(seed) * np.uint64(0xD1342543DE82EF95) + np.uint64(sender) * np.uint64(0xDA942042E4DD58B5)
         own, mine = place[sender], topic[sender]
         own_total = totals[mine + 1] - totals[mine]
         for row in range(offsets[sender], offsets[sender + 1]):
@@ -118,10 +114,7 @@ def cite(
                 cosine = (1 - topic_share) * cosine + (topic_share if k == mine else 0.0)
                 pair = int(profile[own, -1]) * 8 + int(profile[p, -1]) if k == mine else 0
                 u, counter = _uniform(counter)
-                if (
-                    u * (within if k == mine else across)
-                    < by_cosine[int((cosine + 1) * 2000 + 0.5)] * by_classes[pair]
-                ):
+                if u * (within if k == mine else across) < by_cosine[int((cosine + 1) * 2000 + 0.5)] * by_classes[pair]:
                     cited[row] = patent[p]
                     break
 

@@ -53,9 +53,7 @@ def draw_world(n_citations: int, seed: int, n_patents: int | None = None) -> Wor
 
     n = n_patents or n_citations * 2 // 25
     if not (500 <= n_citations <= 10**9 and 40 <= n <= 5 * 10**7 and seed >= 0):
-        raise InputError(
-            "synth needs 500 to 1e9 citations, 40 to 5e7 patents, and a seed that is not negative."
-        )
+        raise InputError("synth needs 500 to 1e9 citations, 40 to 5e7 patents, and a seed that is not negative.")
     rng = random(seed, 0)
     growth = np.exp(1.7 * np.arange(N_WEEKS) / N_WEEKS)
     week = np.repeat(np.arange(N_WEEKS, dtype=np.int16), rng.multinomial(n, growth / growth.sum()))

@@ -28,9 +28,7 @@ class Vectors:
         self.snapshot = snapshot
         self.names: tuple[str, ...] = tuple(snapshot.content["names"])
         self.width = len(self.names)
-        self.digests: tuple[str, ...] = tuple(
-            snapshot.content["digests"]
-        )  # of all nodes up to each partition's end
+        self.digests: tuple[str, ...] = tuple(snapshot.content["digests"])  # of all nodes up to each partition's end
         self._chunks: list[NDArray[np.int8]] = []
         self._lock = threading.Lock()
 
@@ -55,9 +53,7 @@ class Vectors:
         for number in np.unique(slots[slots >= 0] >> 32):
             chunk = self.snapshot.content["chunks"][number]
             here = slots >> 32 == number
-            out[here] = self._map(chunk["raw"], chunk["dtype"]).reshape(-1, self.width)[
-                slots[here] & 0xFFFFFFFF
-            ]
+            out[here] = self._map(chunk["raw"], chunk["dtype"]).reshape(-1, self.width)[slots[here] & 0xFFFFFFFF]
         return out
 
     def _cosines(self, first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.float32]:
@@ -92,8 +88,6 @@ class Vectors:
         """Give the address of each chunk. They are mapped once, so that no thread's addresses lapse."""
         with self._lock:
             if not self._chunks:
-                self._chunks = [
-                    self._map(chunk["codes"], "int8") for chunk in self.snapshot.content["chunks"]
-                ]
+                self._chunks = [self._map(chunk["codes"], "int8") for chunk in self.snapshot.content["chunks"]]
                 self._chunk_addresses = np.array([chunk.ctypes.data for chunk in self._chunks], np.int64)
             return self._chunk_addresses

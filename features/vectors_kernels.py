@@ -47,9 +47,7 @@ def fill_addresses(
 
 
 @njit(cache=True, nogil=True)
-def fill_cosines(
-    first: NDArray[np.int64], second: NDArray[np.int64], width: int, out: NDArray[np.float32]
-) -> None:
+def fill_cosines(first: NDArray[np.int64], second: NDArray[np.int64], width: int, out: NDArray[np.float32]) -> None:
     """Take the cosine of the vectors at each pair of addresses. The sums are exact, so machines agree."""
     for i in range(out.size):
         if i + _AHEAD < out.size:

@@ -97,18 +97,12 @@ def own_vectors(
         slots, contents, conflict = find_slots(database, folder, network, chunks, node_key)
     place = paths[0] if len(paths) == 1 else source
     if conflict is not None:
-        raise InputError(
-            f"{place}: id {network.nodes('id')[conflict].as_py()!r} has two different vectors. Keep one."
-        )
+        raise InputError(f"{place}: id {network.nodes('id')[conflict].as_py()!r} has two different vectors. Keep one.")
     if (slots < 0).all():
-        raise InputError(
-            f"{place}: no id is that of a node. Check that the two tables spell their ids alike."
-        )
+        raise InputError(f"{place}: no id is that of a node. Check that the two tables spell their ids alike.")
     reused = sum(bool(old and index.name in old.parts) for index in indexes)
     log.info("embed: read %d vector files and reused %d", len(paths) - reused, reused)
-    return commit_vectors(
-        folder, key, network, chunks, (slots, contents), names, {"sources": records}, indexes
-    )
+    return commit_vectors(folder, key, network, chunks, (slots, contents), names, {"sources": records}, indexes)
 
 
 def _import(database: Database, folder: Folder, path: Path, data: Data) -> dict[str, Any]:
@@ -116,9 +110,7 @@ def _import(database: Database, folder: Folder, path: Path, data: Data) -> dict[
     for batch in _batches(database, path, data):
         found, vectors = _matrix(batch)
         if found != (names := names or found):
-            raise InputError(
-                f"the vectors after row {row} differ in length from those before. Make them alike."
-            )
+            raise InputError(f"the vectors after row {row} differ in length from those before. Make them alike.")
         keep = np.ones(len(vectors), bool)
         if vectors.dtype.kind == "f":
             keep = np.isfinite(vectors).all(axis=1)
@@ -128,9 +120,7 @@ def _import(database: Database, folder: Folder, path: Path, data: Data) -> dict[
                     f"the vector of id {batch[0][partial[0]].as_py()!r} has empty or infinite elements. "
                     "Fill them in, or leave them all empty."
                 )
-        database.register(
-            "ids", pa.table({"id": batch[0].cast(pa.string()), "row": pa.arange(0, len(batch))})
-        )
+        database.register("ids", pa.table({"id": batch[0].cast(pa.string()), "row": pa.arange(0, len(batch))}))
         keys = database.table("SELECT id_key(id) AS key FROM ids ORDER BY row")["key"].to_numpy()
         if keep.any():
             chunks.append(write_chunk(folder, keys[keep], vectors if keep.all() else vectors[keep]))
@@ -152,9 +142,7 @@ def _batches(database: Database, path: Path, data: Data) -> Iterator[pa.RecordBa
                 raise layout.no_header([names], [wanted])
             order = [own, *(name for name in names if name != own)]
             rows = CHUNK_NUMBERS // max(len(names), 384)
-            yield from (
-                batch.select(order) for batch in file.iter_batches(rows, columns=order, use_threads=False)
-            )
+            yield from (batch.select(order) for batch in file.iter_batches(rows, columns=order, use_threads=False))
         return
     with database.sibling() as other, open_cells(other, path, data, [wanted]) as cells:
         own = cells.require(*wanted)
@@ -173,14 +161,10 @@ def _matrix(batch: pa.RecordBatch) -> tuple[list[str], NDArray[Any]]:
     listed = len(columns) == 1 and hasattr(columns[0].type, "value_type")
     kinds = [columns[0].type.value_type] if listed else [column.type for column in columns]
     wrong = [
-        n
-        for n, kind in zip(names, kinds, strict=True)
-        if not (pa.types.is_integer(kind) or pa.types.is_floating(kind))
+        n for n, kind in zip(names, kinds, strict=True) if not (pa.types.is_integer(kind) or pa.types.is_floating(kind))
     ]
     if wrong or not names:
-        raise InputError(
-            f"beside the id it must hold numbers and nothing else. Remove the columns {wrong[:5]}."
-        )
+        raise InputError(f"beside the id it must hold numbers and nothing else. Remove the columns {wrong[:5]}.")
     if listed:
         lengths = pc.unique(pc.list_value_length(columns[0]).drop_null()).to_pylist()
         if len(lengths) != 1 or not lengths[0]:

@@ -16,6 +16,7 @@ from remscale.pipeline.network import Network
 from remscale.pipeline.partitions import write_table
 
 CHUNK_NUMBERS = 2**24
+SLOT = "file_index::BIGINT << 32 | file_row_number"
 Chunk = dict[str, str]  # the names of its parts `index`, `codes` and `raw`, and the `dtype` of the last
 
 
@@ -34,9 +35,7 @@ def write_chunk(folder: Folder, keys: NDArray[np.int64], vectors: NDArray[Any]) 
 
     vectors = np.ascontiguousarray(vectors)
     row_bytes = vectors.view(np.uint8)
-    padded = (
-        np.pad(row_bytes, ((0, 0), (0, -row_bytes.shape[1] % 8))) if row_bytes.shape[1] % 8 else row_bytes
-    )
+    padded = np.pad(row_bytes, ((0, 0), (0, -row_bytes.shape[1] % 8))) if row_bytes.shape[1] % 8 else row_bytes
     hashes = np.empty(len(keys), np.uint64)
     fill_hashes(padded.view(np.uint64), hashes)
     index = write_table(folder, "index", pa.table({"key": keys, "content": hashes.view(np.int64)}))
@@ -54,7 +53,7 @@ def chunk_parts(folder: Folder, chunks: Sequence[Chunk]) -> list[Part] | None:
 def index_sql(database: Database, folder: Folder, chunks: Sequence[Chunk]) -> str:
     """Select the ``key``, ``content`` and ``slot`` of each stored vector."""
     rows = database.parquet([folder.path(chunk["index"]) for chunk in chunks])
-    return f"(SELECT key, content, file_index::BIGINT << 32 | file_row_number AS slot FROM {rows})"
+    return f"(SELECT key, content, {SLOT} AS slot FROM {rows})"
 
 
 def find_slots(

@@ -64,8 +64,7 @@ class WholeSets:
                 with suppress(TooManyChanges):
                     self._tracks[statistic] = follow(term, times)
         self._held = {
-            statistic: np.zeros((len(track.values), risk.history.n_nodes))
-            for statistic, track in self._tracks.items()
+            statistic: np.zeros((len(track.values), risk.history.n_nodes)) for statistic, track in self._tracks.items()
         }
         self._step = -1
 

@@ -92,9 +92,7 @@ def bootstrap(likelihood: Likelihood, maximum: Quadratic, replicates: int, seed:
     """
     basis, penalty = maximum.basis, maximum.penalty
     if likelihood.encoder.n_clusters < 10:
-        raise InputError(
-            'The bootstrap needs at least 10 clusters. Name a finer `cluster`, or set bands = "sandwich".'
-        )
+        raise InputError('The bootstrap needs at least 10 clusters. Name a finer `cluster`, or set bands = "sandwich".')
     weights = np.array([resample_weights(likelihood.encoder.n_clusters, seed, r) for r in range(replicates)])
     inverse = invert(maximum.information + penalty)
 
@@ -122,9 +120,7 @@ def bootstrap(likelihood: Likelihood, maximum: Quadratic, replicates: int, seed:
             direction = natural + turn * directions[r]
             directions[r] = direction if direction @ ascent > 0.2 * natural @ ascent else natural
             points[r], values[r], ascents[r] = trial, value, ascent
-    raise InputError(
-        'Bootstrap replicates did not converge: a term rests on few clusters. Set bands = "sandwich".'
-    )
+    raise InputError('Bootstrap replicates did not converge: a term rests on few clusters. Set bands = "sandwich".')
 
 
 def smoothing_bias(maximum: Quadratic) -> Floats:
@@ -152,9 +148,7 @@ def gaussian_process_band(term: Term, refits: Floats) -> tuple[Floats, Floats]:
     observed = np.concatenate([np.interp(grid, places, refit[: len(places)]) for refit in refits])
     kernel = ConstantKernel() * RBF(0.1, (1 / _GP_POINTS, 10)) + WhiteKernel(0.01, (1e-9, 10))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        process = GaussianProcessRegressor(kernel, normalize_y=True).fit(
-            np.tile(grid, len(refits))[:, None], observed
-        )
+        process = GaussianProcessRegressor(kernel, normalize_y=True).fit(np.tile(grid, len(refits))[:, None], observed)
     mean[: len(places)], deviation = process.predict(places[:, None], return_std=True)
     margin[: len(places)] = 2 * deviation
     return mean, margin

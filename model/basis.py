@@ -140,15 +140,11 @@ def _bend_columns(axis: Axis, weights: Floats, count: int) -> tuple[Floats, Floa
         share = (places + np.cumsum(np.minimum(weights, 0.02)) / np.minimum(weights, 0.02).sum())[1:-1]
         breaks = inner[
             np.unique(
-                np.rint(
-                    np.interp(np.linspace(share[0], share[-1], count), share, np.arange(len(inner)))
-                ).astype(int)
+                np.rint(np.interp(np.linspace(share[0], share[-1], count), share, np.arange(len(inner)))).astype(int)
             )
         ]
     lengths = (places[2:] - places[:-2]) / 2
-    hats = (
-        np.column_stack([np.interp(inner, breaks, unit) for unit in np.eye(len(breaks))]) * lengths[:, None]
-    )
+    hats = np.column_stack([np.interp(inner, breaks, unit) for unit in np.eye(len(breaks))]) * lengths[:, None]
     columns = np.maximum(places[:, None] - inner, 0) @ hats
     return without_trend(columns, places, weights), hats.sum(0), breaks
 
@@ -180,9 +176,7 @@ def _curve_block(term: Term, weights: Floats, n_bends: int) -> Block:
 def _margin(axis: Axis, weights: Floats) -> tuple[Floats, Floats]:
     metric = (weights + 1 / len(weights)) / 2
     if axis.levels is not None:
-        return diagonalise(
-            np.eye(len(weights))[:, 1:] - weights[1:], np.zeros((len(weights) - 1,) * 2), metric
-        )
+        return diagonalise(np.eye(len(weights))[:, 1:] - weights[1:], np.zeros((len(weights) - 1,) * 2), metric)
     columns, lengths, _ = _bend_columns(axis, weights, _SURFACE_BENDS)
     line = axis.places - weights @ axis.places
     columns, roughness = diagonalise(np.column_stack([columns, line]), np.diag([*lengths, 0]), metric)

@@ -41,9 +41,7 @@ def check_controls(
 
     def refit(controls: int) -> SampledFit:
         design = replace(sample, controls=controls, sender_share=share)
-        shards = build_shards(
-            network, vectors, design, statistics_of(model.terms), scratch / str(controls), resources
-        )
+        shards = build_shards(network, vectors, design, statistics_of(model.terms), scratch / str(controls), resources)
         return fit_sampled(shards, settings, resources)
 
     few, many = refit(sample.controls), refit(more)
@@ -51,10 +49,7 @@ def check_controls(
     for term in few.design.terms:
         grid, shape = term.grid(), few.shapes[term.label]
         points = slice(len(next(iter(grid.values()))))
-        gap = (
-            others[term.label].evaluate(many.table[many.design.cells[term.label]], grid)
-            - shape.estimate[points]
-        )
+        gap = others[term.label].evaluate(many.table[many.design.cells[term.label]], grid) - shape.estimate[points]
         error = (shape.upper - shape.lower)[points] / 3.92
         known = np.isfinite(gap) & (error > 0) & (shape.density[points] > 0)
         if known.any():
@@ -69,6 +64,7 @@ def check_controls(
         "than sampling explains. The model misses something, so its estimates depend on the number of controls. "
         "Add terms, make linear ones smooth, use more controls, or fit the whole risk set."
         if moved
-        else f"The estimates hold: with {more} controls in place of {sample.controls}, none changed by more than sampling explains."
+        else f"The estimates hold: with {more} controls in place of {sample.controls}, "
+        "none changed by more than sampling explains."
     )
     return {"events": few.summary()["events_modelled"], "terms": terms, "moved": moved, "verdict": verdict}

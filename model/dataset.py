@@ -120,9 +120,7 @@ class ShardDataset(IterableDataset[dict[str, torch.Tensor]]):
         for number, count in (ranks, workers):
             mine = mine[len(mine) * number // count : len(mine) * (number + 1) // count]
         firsts = np.cumsum([0, *counts]).tolist()
-        needed = [
-            b for b in range(len(buffers)) if max(firsts[b], mine.start) < min(firsts[b + 1], mine.stop)
-        ]
+        needed = [b for b in range(len(buffers)) if max(firsts[b], mine.start) < min(firsts[b + 1], mine.stop)]
 
         def prepare(buffer: int) -> tuple[int, Arrays, list[NDArray[np.int64]]]:
             arrays = self.load(buffers[buffer])

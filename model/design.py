@@ -41,9 +41,7 @@ class Term:
     @property
     def has_network(self) -> bool:
         """Whether DREAM gives it one. Levels, and curves on two knots, are plain coefficients."""
-        return self.form != "linear" and any(
-            axis.levels is None and len(axis.knots) > 2 for axis in self.axes
-        )
+        return self.form != "linear" and any(axis.levels is None and len(axis.knots) > 2 for axis in self.axes)
 
     @property
     def has_levels(self) -> bool:
@@ -65,13 +63,7 @@ class Term:
 
     @property
     def n_cells(self) -> int:
-        return (
-            len(self.names)
-            if self.form == "linear"
-            else CURVE_CELLS
-            if self.form == "curve"
-            else SURFACE_SIDE**2
-        )
+        return len(self.names) if self.form == "linear" else CURVE_CELLS if self.form == "curve" else SURFACE_SIDE**2
 
     @property
     def shape(self) -> tuple[int, ...]:

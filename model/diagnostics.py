@@ -43,9 +43,7 @@ class GoodnessOfFit:
 
     bins: dict[str, Bins]  # by input
     time: Floats
-    residuals: dict[
-        str, Floats
-    ]  # by term: cumulative score for its strength, over its total standard deviation
+    residuals: dict[str, Floats]  # by term: cumulative score for its strength, over its total standard deviation
     dated: bool
 
     def summary(self) -> dict[str, Any]:
@@ -180,9 +178,7 @@ def _cut(term: Term, shape: Shape) -> tuple[Floats, list[str]]:
     controls, effect = shape.density[: len(axis.knots)] + 1e-12, shape.estimate[: len(axis.knots)]
     cases = controls * np.exp(np.minimum(effect, 5))
     share = np.cumsum(controls / controls.sum() + cases / cases.sum()) / 2
-    edges = np.unique(
-        axis.knots[np.minimum(np.searchsorted(share, np.arange(1, _BINS) / _BINS), len(share) - 2)]
-    )
+    edges = np.unique(axis.knots[np.minimum(np.searchsorted(share, np.arange(1, _BINS) / _BINS), len(share) - 2)])
     return edges, [*(f"≤ {short(x)}" for x in edges), f"> {short(edges[-1])}"]
 
 
@@ -194,9 +190,7 @@ def _count(values: NDArray[Any], edges: Floats, p: Floats) -> Floats:
         which += values > edge
     which[np.isnan(values)] = n_bins - 1
     events = np.arange(p.shape[1])
-    chance = np.bincount((events * n_bins + which).ravel(), p.ravel(), len(events) * n_bins).reshape(
-        -1, n_bins
-    )
+    chance = np.bincount((events * n_bins + which).ravel(), p.ravel(), len(events) * n_bins).reshape(-1, n_bins)
     expected = np.ones(len(events)) @ chance
     variance = np.maximum(expected - np.einsum("eb,eb->b", chance, chance), 0)
     return np.array([np.bincount(which[0], minlength=n_bins), expected, variance])

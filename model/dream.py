@@ -105,9 +105,7 @@ def fit_dream(
             hidden = roughness[term.label].centring @ features[number, : len(term.network_points())]
             if regularised:
                 offset[cells][grid] = table[cells][grid] = (hidden @ output_layers[number])[:, 0]
-            block = _output_block(
-                block, hidden[:, :0] if regularised else hidden, roughness[term.label], totals[cells]
-            )
+            block = _output_block(block, hidden[:, :0] if regularised else hidden, roughness[term.label], totals[cells])
             prior = Prior(np.diag(block.fixed))
         blocks.append(block)
         priors.append(prior)
@@ -121,9 +119,7 @@ def fit_dream(
 def _threads_for(filler: NetworkTable, workers: int) -> Iterator[None]:
     """Give small networks one thread. PyTorch's spin while they wait, which on a busy machine is dear."""
     before = torch.get_num_threads()
-    torch.set_num_threads(
-        min(workers, 1 + len(filler.networks.flat) * filler.n_points // _PRODUCTS_PER_THREAD)
-    )
+    torch.set_num_threads(min(workers, 1 + len(filler.networks.flat) * filler.n_points // _PRODUCTS_PER_THREAD))
     try:
         yield
     finally:
@@ -164,9 +160,9 @@ def _train(
         adam.done = int(resume["step"])
         for name, tensor in state.items():
             tensor.copy_(torch.from_numpy(resume[name]))
-    is_weight = torch.cat(
-        [torch.full((p.numel(),), 1.0 - k % 2) for k, p in enumerate(networks.parameters())]
-    ).to(device)
+    is_weight = torch.cat([torch.full((p.numel(),), 1.0 - k % 2) for k, p in enumerate(networks.parameters())]).to(
+        device
+    )
     generator, saved_at = torch.Generator(device), time.monotonic()
     steps = range(adam.done, adam.n_steps)
     with progress("Training", len(steps)) as advance:
@@ -175,9 +171,7 @@ def _train(
             if settings.dropout:
                 # One mask serves all knots, so that each step still sees a smooth curve.
                 generator.manual_seed(
-                    int(
-                        np.random.SeedSequence(settings.seed, spawn_key=(_DROPOUT, step)).generate_state(1)[0]
-                    )
+                    int(np.random.SeedSequence(settings.seed, spawn_key=(_DROPOUT, step)).generate_state(1)[0])
                 )
                 draws = [
                     torch.rand((networks.count, 1, wide), generator=generator, device=device)

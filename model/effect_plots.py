@@ -53,9 +53,7 @@ def draw_convergence(fit: SampledFit) -> Figure:
         label(grid[0], "Newton's method", "pass over all events", "log-likelihood still to gain")
         if len(fit.losses):
             grid[1].plot(fit.losses, color=LINE, linewidth=0.8)
-            grid[1].axhline(
-                -trace[-1] / fit.report["events_modelled"], color=ACCENT, linewidth=0.8, label="final"
-            )
+            grid[1].axhline(-trace[-1] / fit.report["events_modelled"], color=ACCENT, linewidth=0.8, label="final")
             grid[1].legend()
             label(grid[1], "Adam", "step", "loss per event, in the batch")
     return figure
@@ -168,9 +166,7 @@ def _draw_slopes(axes: Axes, fit: SampledFit, terms: list[Term]) -> None:
     rows = [fit.report["coefficients"][term.label] for term in terms]
     slope = np.array([row["estimate"] for row in rows])
     margin = 1.96 * np.array([max(row["se"], row["cluster_se"] or 0) for row in rows])
-    scale = np.array([fit.report["importance"][term.label] for term in terms]) / np.maximum(
-        abs(slope), 1e-300
-    )
+    scale = np.array([fit.report["importance"][term.label] for term in terms]) / np.maximum(abs(slope), 1e-300)
     _draw_intervals(axes, slope * scale, (slope - margin) * scale, (slope + margin) * scale)
     scale_axis(axes, replace(terms[0].axes[0], levels=tuple(term.label for term in terms)))
     axes.tick_params("x", labelsize=5, labelrotation=90)
@@ -185,13 +181,9 @@ def _draw_surface(axes: Axes, term: Term, shape: Shape) -> None:
     seen = shape.density[:size].reshape(term.shape).T > 0
     limit = max(float(np.abs(estimate[seen]).max(initial=0)), 0.01)
     centres = [
-        axis.knots if axis.levels is None else np.arange(len(axis.knots), dtype=np.float64)
-        for axis in term.axes
+        axis.knots if axis.levels is None else np.arange(len(axis.knots), dtype=np.float64) for axis in term.axes
     ]
-    edges = [
-        np.r_[c - 0.5, c[-1] + 0.5] if a.levels else _edges(c)
-        for a, c in zip(term.axes, centres, strict=True)
-    ]
+    edges = [np.r_[c - 0.5, c[-1] + 0.5] if a.levels else _edges(c) for a, c in zip(term.axes, centres, strict=True)]
     mesh = axes.pcolormesh(*edges, estimate, cmap="RdBu_r", vmin=-limit, vmax=limit, rasterized=True)
     rows, columns = np.nonzero((lower > 0) | (upper < 0))
     axes.plot(centres[0][columns], centres[1][rows], ".", color="black", markersize=0.6, alpha=0.6)
@@ -200,8 +192,7 @@ def _draw_surface(axes: Axes, term: Term, shape: Shape) -> None:
     names = []
     for axis, side in zip(term.axes, "xy", strict=True):
         names.append(
-            scale_axis(axes, replace(axis, unit=axis.unit if axis.name == TIME else axis.name), side)
-            or axis.name
+            scale_axis(axes, replace(axis, unit=axis.unit if axis.name == TIME else axis.name), side) or axis.name
         )
     axes.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     label(axes, term.label, *names)

@@ -33,9 +33,7 @@ class Encoder:
     def __init__(self, shards: Shards, plan: Plan, resources: Resources, *, by_event: bool = False) -> None:
         design = self.design = plan.design
         self.shards, self.by_event = shards, by_event
-        self.workers = count_readers(
-            shards, len(design.inputs) + design.size - design.first_linear, resources
-        )
+        self.workers = count_readers(shards, len(design.inputs) + design.size - design.first_linear, resources)
         self._cluster_field = "event" if by_event else "cluster"
         self._clusters = None if by_event else plan.survey.clusters
         self.n_clusters = MAX_CLUSTERS if self._clusters is None else len(self._clusters)
@@ -45,17 +43,11 @@ class Encoder:
             for axis in term.axes
         ]
         # Columns far from zero, such as Unix times, are moved to it, or the score would lose its digits.
-        spans = [
-            (column.min(), column.max())
-            for term in design.of("linear")
-            for column in term.columns(term.grid())
-        ]
+        spans = [(column.min(), column.max()) for term in design.of("linear") for column in term.columns(term.grid())]
         self._shifts = np.array([np.clip(0.0, float(low), float(high)) for low, high in spans])
         self.shift_totals = np.r_[np.zeros(design.first_linear), self._shifts * plan.survey.n_controls]
         member_bytes = 2 * len(self._axes) + 8 * len(spans) + 8  # the last for an offset
-        self.group_bytes = max(group.n_events for group in shards.groups) * (
-            shards.members * member_bytes + 4
-        )
+        self.group_bytes = max(group.n_events for group in shards.groups) * (shards.members * member_bytes + 4)
         self._cache: dict[int, Chunk] = {}
         self._lock = Lock()
         self.room_bytes = int(0.8 * resources.memory_bytes) - _LIBRARY_BYTES  # left for the cache
@@ -74,9 +66,7 @@ class Encoder:
         """Count the events of each cluster."""
         sizes = np.zeros(self.n_clusters, np.int64)
         for group in self.shards.groups:
-            np.add.at(
-                sizes, self._number(self.shards.read(group, [self._cluster_field])[self._cluster_field]), 1
-            )
+            np.add.at(sizes, self._number(self.shards.read(group, [self._cluster_field])[self._cluster_field]), 1)
         return sizes
 
     def _number(self, cluster: NDArray[np.int64]) -> NDArray[np.int32]:

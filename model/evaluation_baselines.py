@@ -32,9 +32,7 @@ def _add_up(values: dict[str, Values], time: Any) -> Floats:
     return np.sum(list(values.values()), axis=0)
 
 
-def logistic_baseline(
-    shards: Shards, entries: Sequence[str], terms: Mapping[str, Term], additive: bool
-) -> Scorer:
+def logistic_baseline(shards: Shards, entries: Sequence[str], terms: Mapping[str, Term], additive: bool) -> Scorer:
     """Tell cases from controls by one logistic regression, which ignores the risk set that each came from."""
     from sklearn.linear_model import LogisticRegression
 
@@ -50,8 +48,6 @@ def logistic_baseline(
         labels.append(member == 0)
     x = np.concatenate(columns)
     scale = np.where(x.std(axis=0) > 0, x.std(axis=0), 1)
-    fit = LogisticRegression(C=1e4, solver="newton-cholesky").fit(
-        (x - x.mean(axis=0)) / scale, np.concatenate(labels)
-    )
+    fit = LogisticRegression(C=1e4, solver="newton-cholesky").fit((x - x.mean(axis=0)) / scale, np.concatenate(labels))
     slopes = fit.coef_[0] / scale
     return Scorer(tuple(terms), lambda values, time: slopes @ coding.matrix_of(values, time), additive)

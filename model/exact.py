@@ -33,9 +33,7 @@ def fit_exact(
 ) -> CoxFit | AalenFit:
     """Fit ``settings.terms``, each linear. ``sample.controls`` and ``counter_match`` play no part."""
     if settings.kind not in EXACT_KINDS:
-        raise InputError(
-            f"kind = {settings.kind!r} is not an exact fit. Choose from: {', '.join(EXACT_KINDS)}."
-        )
+        raise InputError(f"kind = {settings.kind!r} is not an exact fit. Choose from: {', '.join(EXACT_KINDS)}.")
     problem = Problem(History(network, vectors, resources), sample, settings.terms)
     log.info(
         "Exact fit of %s events, in risk sets of up to %s.",

@@ -131,6 +131,4 @@ class Coding:
 
     @classmethod
     def from_json(cls, effects: list[dict[str, Any]]) -> "Coding":
-        return cls(
-            [Coded(e["label"], [Factor(**f) for f in e["factors"]], e["may_be_missing"]) for e in effects]
-        )
+        return cls([Coded(e["label"], [Factor(**f) for f in e["factors"]], e["may_be_missing"]) for e in effects])

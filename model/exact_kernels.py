@@ -196,9 +196,7 @@ def _rebuild(layout: Layout, state: State, pairs: bool) -> None:
     for side in range(2):
         shift = -np.inf
         for node in range(n_nodes):
-            state.weight[side, node] = (
-                _score(layout, state, side, node) if state.live[side, node] else -np.inf
-            )
+            state.weight[side, node] = _score(layout, state, side, node) if state.live[side, node] else -np.inf
             shift = max(shift, state.weight[side, node])
         state.shift[side] = shift if shift > -np.inf else 0.0
         for node in range(n_nodes):
@@ -239,11 +237,7 @@ def _take_step(layout: Layout, state: State, log: Log, step: int, pairs: bool) -
                     state.node[node, log.column[entry]] = log.value[entry]
                 else:
                     state.live[side, node] = log.value[entry] > 0
-            weight = (
-                np.exp(_score(layout, state, side, node) - state.shift[side])
-                if state.live[side, node]
-                else 0.0
-            )
+            weight = np.exp(_score(layout, state, side, node) - state.shift[side]) if state.live[side, node] else 0.0
             state.weight[side, node] = weight
             afresh = afresh or weight > _EXTREME
             if not afresh:

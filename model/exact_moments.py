@@ -35,9 +35,7 @@ def _batches(groups: Groups, width: int) -> Iterator[Moments]:
     first = np.flatnonzero(run_starts(groups.step))
     first = first[run_starts(first // max(1, _BATCH_CELLS // width**2))]
     for start, stop in pairwise([*first, groups.step.size]):
-        yield Moments(
-            slice(start, stop), np.zeros((stop - start, width, width)), np.full(stop - start, -np.inf)
-        )
+        yield Moments(slice(start, stop), np.zeros((stop - start, width, width)), np.full(stop - start, -np.inf))
 
 
 class SweptMoments:
@@ -101,9 +99,7 @@ class CarriedMoments:
             values = effect.fill({effect.label: track.values}, np.empty((len(effect.names), track.step.size)))
             for column, row in enumerate(values, rows.start):
                 target = part[column] * n_nodes + track.member
-                changes.append(
-                    (track.step, target.astype(np.int32), self._column[1 + column], row - origin[column])
-                )
+                changes.append((track.step, target.astype(np.int32), self._column[1 + column], row - origin[column]))
         steps, targets, columns, new_values = zip(*changes, strict=True)
         step, target = np.concatenate(steps), np.concatenate(targets).astype(np.int32)
         order = np.argsort(pair_code(step, target), kind="stable")

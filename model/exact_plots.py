@@ -13,17 +13,13 @@ def draw_cox(fit: CoxFit) -> Figure:
     coefficients = fit.report["coefficients"]
     spread = fit.spread[[fit.coding.names.index(name) for name in coefficients]]
     estimate, se = (np.array([row[key] for row in coefficients.values()]) for key in ("estimate", "se"))
-    note = (
-        "Each coefficient is scaled by its term's standard deviation within risk sets. Bars: 95% intervals."
-    )
+    note = "Each coefficient is scaled by its term's standard deviation within risk sets. Bars: 95% intervals."
     with panels(1, note=note) as (figure, (axes,)):
         figure.set_size_inches(6.5, 1.5 + 0.24 * len(coefficients))
         place = np.arange(len(coefficients))
         axes.axvline(0, color=GREY, linewidth=0.5)
         axes.errorbar(estimate * spread, place, xerr=Z95 * se * spread, fmt="o", color=LINE, markersize=3.5)
-        axes.set_yticks(
-            place, [plain(f"{n}  ({b:.3g})", 70) for n, b in zip(coefficients, estimate, strict=True)]
-        )
+        axes.set_yticks(place, [plain(f"{n}  ({b:.3g})", 70) for n, b in zip(coefficients, estimate, strict=True)])
         axes.set_ylim(len(coefficients) - 0.4, -0.6)
         label(axes, "Cox coefficients", "log rate ratio per standard deviation")
     return figure

@@ -53,9 +53,7 @@ class Problem:
         self.origin = np.round(np.median(columns, axis=0))
         for effect, rows in zip(coding.effects, coding.rows, strict=True):
             if not np.isfinite(columns[:, rows]).all():
-                raise InputError(
-                    f"Term {effect.label!r} has values that are not finite. Correct or remove it."
-                )
+                raise InputError(f"Term {effect.label!r} has values that are not finite. Correct or remove it.")
             if (term := terms.get(effect.label)) and term.scope == "sparse":
                 background = {effect.label: np.full((len(term.elements) or 1, 1), term.background)}
                 self.origin[rows] = effect.fill(background, np.empty((len(effect.names), 1)))[:, 0]
@@ -70,9 +68,7 @@ class Problem:
             swept = [
                 effect.label
                 for effect in coding.effects
-                if effect.label not in terms
-                or terms[effect.label].scope == "dense"
-                or terms[effect.label].drifts
+                if effect.label not in terms or terms[effect.label].scope == "dense" or terms[effect.label].drifts
             ]
             reason = f", since {', '.join(swept)} can change for every member at every event" if swept else ""
             raise TooLarge(

@@ -67,9 +67,7 @@ class SampledFit:
                     "x": grid[0],
                     **{name: getattr(shape, name)[:size] for name in ("estimate", "lower", "upper")},
                     "x2": grid[1] if len(grid) == 2 else np.full(size, np.nan),
-                    "level": np.array(
-                        [":".join(names) for names in zip(*levels, strict=True)] or [""] * size
-                    ),
+                    "level": np.array([":".join(names) for names in zip(*levels, strict=True)] or [""] * size),
                 }
             )
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -116,9 +114,7 @@ class SampledFit:
     def load(cls, path: Path | str) -> "SampledFit":
         meta, arrays = load_archive(path)
         if meta["kind"] not in SAMPLED_KINDS:
-            raise InputError(
-                f"{path} holds a {meta['kind']}, where a model of sampled risk sets was expected."
-            )
+            raise InputError(f"{path} holds a {meta['kind']}, where a model of sampled risk sets was expected.")
         terms = tuple(Term(**term | {"axes": tuple(map(_load_axis, term["axes"]))}) for term in meta["terms"])
         shapes = {term.label: Shape(*arrays[f"shape{number}"]) for number, term in enumerate(terms)}
         return cls(
@@ -134,6 +130,4 @@ class SampledFit:
 
 def _load_axis(saved: dict[str, Any]) -> Axis:
     levels = None if saved["levels"] is None else tuple(saved["levels"])
-    return replace(
-        Axis(**saved), knots=np.array(saved["knots"]), places=np.array(saved["places"]), levels=levels
-    )
+    return replace(Axis(**saved), knots=np.array(saved["knots"]), places=np.array(saved["places"]), levels=levels)

@@ -51,13 +51,9 @@ def baseline_hazard(fit: SampledFit, shards: Shards, resources: Resources) -> Ba
 
     def task(item: tuple[Group, int]) -> tuple[Floats, Floats, float, float]:
         group, first = item
-        arrays = read_inputs(
-            shards, group, [*fit.design.inputs, TIME], ["risk_set_size", "n_members", "offset"]
-        )
+        arrays = read_inputs(shards, group, [*fit.design.inputs, TIME], ["risk_set_size", "n_members", "offset"])
         if not arrays["risk_set_size"].all():
-            raise InputError(
-                "The baseline hazard needs the sizes of the risk sets, which a prepared table lacks."
-            )
+            raise InputError("The baseline hazard needs the sizes of the risk sets, which a prepared table lacks.")
         score, offset = fit.score(arrays), member_offsets(arrays, shards.members)
         weight = np.ones(score.shape) if offset is None else np.exp(offset - offset.max(0))
         running = np.cumsum(weight.sum(0) / (weight * np.exp(score)).sum(0) / arrays["risk_set_size"])
@@ -73,9 +69,7 @@ def baseline_hazard(fit: SampledFit, shards: Shards, resources: Resources) -> Ba
     points: dict[float, float] = {}
     total = 0.0
     workers = count_readers(shards, len(fit.design.inputs), resources)
-    for times, running, start, at_start in in_threads(
-        task, zip(shards.groups, firsts, strict=False), workers
-    ):
+    for times, running, start, at_start in in_threads(task, zip(shards.groups, firsts, strict=False), workers):
         if start in points:  # tied events go on from the group before
             points[start] = total + at_start
         points |= zip(times.tolist(), (total + running).tolist(), strict=True)

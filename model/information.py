@@ -18,9 +18,7 @@ _DRAWS = 400
 def information_matrix(basis: Basis, contrasts: Contrasts, workers: int) -> Floats:
     """Assemble the matrix. Values are rounded to knots here, though never in the gradient."""
     design, weight = basis.design, contrasts.weight
-    own = {
-        block.term.label: (block.matrix, span) for block, span in zip(basis.blocks, basis.spans, strict=True)
-    }
+    own = {block.term.label: (block.matrix, span) for block, span in zip(basis.blocks, basis.spans, strict=True)}
     tables = [own[term.label] for term in (*design.of("curve"), *design.of("surface"))]
     linear = np.array([i for t in design.of("linear") for i in range(basis.size)[own[t.label][1]]], np.intp)
     information = np.zeros((basis.size, basis.size))

@@ -30,9 +30,7 @@ class Axis:
 
     def locate(self, x: Floats) -> tuple[NDArray[np.intp], Floats]:
         """Give the knot at or below each value, and the share of the way to the next. NaN gives knot 0."""
-        position: Floats = np.interp(
-            np.nan_to_num(x, nan=self.knots[0]), self.knots, np.arange(len(self.knots))
-        )
+        position: Floats = np.interp(np.nan_to_num(x, nan=self.knots[0]), self.knots, np.arange(len(self.knots)))
         below = position.astype(np.intp)
         return below, position - below
 

@@ -33,9 +33,7 @@ class Contrasts(NamedTuple):
     weight: Floats
 
 
-def probabilities(
-    design: Design, chunk: Chunk, table: Floats, weight: Floats = _UNWEIGHTED
-) -> tuple[float, Floats]:
+def probabilities(design: Design, chunk: Chunk, table: Floats, weight: Floats = _UNWEIGHTED) -> tuple[float, Floats]:
     """Give the log-likelihood, and the probability of each member with shape (members, events)."""
     score = chunk.offset.copy() if len(chunk.offset) else np.zeros(chunk.positions.shape[1:])
     if len(chunk.linear):
@@ -65,9 +63,7 @@ def residuals(design: Design, chunk: Chunk, table: Floats, weights: Weights | No
     return value, residual
 
 
-def chunk_gradient(
-    design: Design, chunk: Chunk, table: Floats, weights: Weights | None
-) -> tuple[float, Floats]:
+def chunk_gradient(design: Design, chunk: Chunk, table: Floats, weights: Weights | None) -> tuple[float, Floats]:
     """Give the log-likelihood of some events, and its gradient in the table."""
     value, residual = residuals(design, chunk, table, weights)
     gradient = np.zeros((1, design.size))
@@ -158,9 +154,7 @@ class Likelihood:
         """Sum each cell's weight over the controls: a count for a knot, and a total for a linear column."""
 
         def task(chunk: Chunk, _: int) -> Floats:
-            amount = (
-                np.isfinite(chunk.offset) * 1.0 if len(chunk.offset) else np.ones(chunk.positions.shape[1:])
-            )
+            amount = np.isfinite(chunk.offset) * 1.0 if len(chunk.offset) else np.ones(chunk.positions.shape[1:])
             amount[0] = 0
             add_to_cells(self.design, chunk, amount, totals := np.zeros((1, self.design.size)))
             return totals[0]
@@ -187,9 +181,7 @@ class Likelihood:
 
     def contrasts(self, table: Floats, rarity: Floats) -> Contrasts:
         """Draw contrasts from all events."""
-        return join_contrasts(
-            self.each("Fitting", lambda chunk, number: self._draw(chunk, number, table, rarity))
-        )
+        return join_contrasts(self.each("Fitting", lambda chunk, number: self._draw(chunk, number, table, rarity)))
 
     def _draw(self, chunk: Chunk, number: int, table: Floats, rarity: Floats) -> Contrasts:
         weight = 1.0 if self.weights is None else self.weights[chunk.cluster].astype(np.float64)

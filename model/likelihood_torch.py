@@ -99,9 +99,7 @@ class TorchLikelihood(Likelihood):
         super().__init__(encoder, seed)
         self.device = device
         groups, design = encoder.shards.groups, self.design
-        width = encoder.shards.members * (
-            design.n_curves + 2 * design.n_surfaces + design.size - design.first_linear
-        )
+        width = encoder.shards.members * (design.n_curves + 2 * design.n_surfaces + design.size - design.first_linear)
         size = max(1, _SLAB_VALUES // (width * max(group.n_events for group in groups)))
         self.parts = spread_groups(len(groups), size, seed, 0)
         if room_bytes is None:
@@ -123,13 +121,8 @@ class TorchLikelihood(Likelihood):
             ]
         # Copying on a stream of its own overlaps the work on the slab before.
         with torch.cuda.stream(self._copier) if self._copier else nullcontext():
-            fields = zip(
-                *(chunk._replace(positions=chunk.positions.view(np.int16)) for chunk in chunks), strict=True
-            )
-            joined = [
-                torch.cat([torch.from_numpy(array).to(self.device) for array in field], -1)
-                for field in fields
-            ]
+            fields = zip(*(chunk._replace(positions=chunk.positions.view(np.int16)) for chunk in chunks), strict=True)
+            joined = [torch.cat([torch.from_numpy(array).to(self.device) for array in field], -1) for field in fields]
             order = torch.randperm(
                 len(joined[-1]), generator=self._torch_generator(_SHUFFLE, part[0]), device=self.device
             )
@@ -214,9 +207,7 @@ class TorchLikelihood(Likelihood):
         out = own_table.new_zeros((n_rows, self.design.size))
         self._each(
             "Bands",
-            lambda cells, _: cells.add(
-                cells.residuals(own_table, weights)[1], cells.chunk.cluster % n_rows, out
-            ),
+            lambda cells, _: cells.add(cells.residuals(own_table, weights)[1], cells.chunk.cluster % n_rows, out),
         )
         return out.cpu().numpy()
 
@@ -226,9 +217,7 @@ class TorchLikelihood(Likelihood):
         def endless() -> Iterator[Chunk]:
             for epoch in count():
                 rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(_ORDER, epoch)))
-                for slab in self._prefetched(
-                    [self.parts[number] for number in rng.permutation(len(self.parts))]
-                ):
+                for slab in self._prefetched([self.parts[number] for number in rng.permutation(len(self.parts))]):
                     n_batches = -(-len(slab.cluster) // size)
                     batches = list(zip(*(tensor.tensor_split(n_batches, -1) for tensor in slab), strict=True))
                     yield from (Chunk(*batches[number]) for number in rng.permutation(n_batches))

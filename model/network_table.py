@@ -13,9 +13,7 @@ from remscale.model.networks import Networks
 class NetworkTable:
     """Fills the table from networks. Cells that no network fills keep their values in ``rest``."""
 
-    def __init__(
-        self, design: Design, layers: tuple[int, ...], seed: int, rest: Floats, device: str = "cpu"
-    ) -> None:
+    def __init__(self, design: Design, layers: tuple[int, ...], seed: int, rest: Floats, device: str = "cpu") -> None:
         self.terms = [term for term in design.terms if term.has_network]
         self.networks = Networks(len(self.terms), layers, seed, device)
         self.n_points = max(len(term.network_points()) for term in self.terms)
@@ -46,9 +44,7 @@ class NetworkTable:
         """
         inputs = torch.zeros((len(self.terms), values[..., 0].numel(), 2))
         for number, term in enumerate(self.terms):
-            inputs[number, :, 0] = torch.from_numpy(
-                2 * term.axes[0].place(values[..., number].numpy().ravel()) - 1
-            )
+            inputs[number, :, 0] = torch.from_numpy(2 * term.axes[0].place(values[..., number].numpy().ravel()) - 1)
         score = self.networks(inputs, self.networks.parameters()).sum(0).view(values.shape[:2])
         return torch.log_softmax(score, 1)[:, 0].sum()
 
@@ -56,9 +52,7 @@ class NetworkTable:
         """Give the inputs at up to ``count`` knots of a curve, and matrices that interpolate the rest."""
         kept, spreads = zip(*(_thin(term, count) for term in self.terms), strict=True)
         inputs = self.inputs.cpu().numpy()
-        return self.stack([own[rows] for own, rows in zip(inputs, kept, strict=True)]), self.stack(
-            list(spreads)
-        )
+        return self.stack([own[rows] for own, rows in zip(inputs, kept, strict=True)]), self.stack(list(spreads))
 
     def stack(self, matrices: list[Floats]) -> Tensor:
         """Pad one matrix for each network to the same shape."""

@@ -19,9 +19,7 @@ class Networks:
     def __init__(self, count: int, layers: Sequence[int], seed: int, device: str = "cpu") -> None:
         self.count, self.layers = count, tuple(layers)
         self.shapes = [
-            shape
-            for wide, out in pairwise((2, *layers, 1))
-            for shape in ((count, wide, out), (count, 1, out))
+            shape for wide, out in pairwise((2, *layers, 1)) for shape in ((count, wide, out), (count, 1, out))
         ]
         generator = torch.Generator().manual_seed(seed)
         # The first layer starts with a spread of frequencies, and the last at zero: no effect.

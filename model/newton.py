@@ -144,6 +144,4 @@ def maximise(
             "Wrap heavy-tailed terms in log1p(), or remove terms that nearly repeat others."
         )
     notes += [f"{name!r} separates cases from controls, so it has no finite estimate." for name in separating]
-    return Maximum(
-        estimate, float(value), covariance, kept, unbounded, tuple(map(float, trace)), tuple(notes)
-    )
+    return Maximum(estimate, float(value), covariance, kept, unbounded, tuple(map(float, trace)), tuple(notes))

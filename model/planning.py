@@ -49,9 +49,7 @@ def make_plan(shards: Shards, settings: Model, resources: Resources) -> Plan:
     for year, age in _find_shared_trends([columns[name] for name in mains], survey):
         natural |= {year, age}
         if mains[year].linear:
-            notes.append(
-                f"{year!r} and {age!r} share a trend within risk sets, so only their sum is precise."
-            )
+            notes.append(f"{year!r} and {age!r} share a trend within risk sets, so only their sum is precise.")
         else:
             trendless.add(year)
             notes.append(
@@ -69,9 +67,7 @@ def make_plan(shards: Shards, settings: Model, resources: Resources) -> Plan:
         terms.append(Term(effect.label, form, axes, missing, effect.label in trendless))
     design = Design(tuple(terms))
     if (n_linear := design.size - design.first_linear) > _MAX_LINEAR_CELLS:
-        raise InputError(
-            f"The terms have {n_linear} coefficients; the limit is {_MAX_LINEAR_CELLS}. Use fewer."
-        )
+        raise InputError(f"The terms have {n_linear} coefficients; the limit is {_MAX_LINEAR_CELLS}. Use fewer.")
     return Plan(design, survey, tuple(notes))
 
 
@@ -84,8 +80,7 @@ def _list_effects(shards: Shards, settings: Model) -> list[Effect]:
         if effect.inputs == (TIME,):
             raise unidentified(TIME, "is constant within every risk set (but `x:time` lets an effect vary)")
         spellings = [
-            [TIME] if name == TIME else [column.name for column in shards.columns_of(name)]
-            for name in effect.inputs
+            [TIME] if name == TIME else [column.name for column in shards.columns_of(name)] for name in effect.inputs
         ]
         # The elements of a vector get a coefficient each, in every kind of model.
         linear = effect.linear or settings.kind == "linear" or any(len(names) > 1 for names in spellings)

@@ -58,9 +58,7 @@ def rank_cases(
     """Rank each case among all the members of its risk set, by each scorer."""
     groups = Groups.of(cases, risk)
     statistics = statistics_at(terms, cases.sender, cases.receiver, cases.time)
-    standings = {
-        name: _Standing(scorer(terms, statistics, cases.time), groups) for name, scorer in scorers.items()
-    }
+    standings = {name: _Standing(scorer(terms, statistics, cases.time), groups) for name, scorer in scorers.items()}
     swept = dict(scorers)
     for name, scorer in scorers.items():
         if can_factor(risk, terms, scorer):
@@ -131,9 +129,7 @@ def _rank_factored(
     # One row for being at risk (0 or -inf), and one for each statistic's share of the score.
     parts = {scope: np.zeros((1 + len(log.of(scope)), size)) for scope, size in sizes.items()}
     parts["sender"][0] = parts["receiver"][0] = -np.inf
-    tracks = [
-        (scope, 0, track, np.where(track.values[0], 0, -np.inf)) for scope, track in log.at_risk.items()
-    ]
+    tracks = [(scope, 0, track, np.where(track.values[0], 0, -np.inf)) for scope, track in log.at_risk.items()]
     for name, scope in log.scopes.items():
         track = log.tracks[name]
         share = np.empty(track.step.size)

@@ -17,9 +17,7 @@ from remscale.model.spline import FEW_CLUSTERS
 from remscale.model.training import Estimate, estimate
 
 
-def describe(
-    likelihood: Likelihood, plan: Plan, totals: Floats, settings: Model, point: Estimate
-) -> SampledFit:
+def describe(likelihood: Likelihood, plan: Plan, totals: Floats, settings: Model, point: Estimate) -> SampledFit:
     """Add the bands that ``settings`` asks for."""
     design, survey, maximum = plan.design, plan.survey, point.maximum
     encoder, basis = likelihood.encoder, maximum.basis
@@ -28,9 +26,7 @@ def describe(
         changes = bands.bootstrap(likelihood, maximum, settings.replicates, settings.seed)
         bias = bands.smoothing_bias(maximum)
     elif settings.bands == "gp":
-        refits = np.array(
-            [_refit(likelihood, plan, totals, settings, point, r) for r in range(bands.GP_REFITS)]
-        )
+        refits = np.array([_refit(likelihood, plan, totals, settings, point, r) for r in range(bands.GP_REFITS)])
     freedom = (invert(maximum.information + maximum.penalty) * maximum.information).sum(1)
     controls = {name: values[1] for name, values in survey.sample.items()}
 
@@ -71,9 +67,7 @@ def describe(
 
     notes = [*plan.notes, *point.notes]
     if settings.bands != "none" and encoder.n_clusters < FEW_CLUSTERS:
-        notes.append(
-            f"There are only {encoder.n_clusters} clusters, so bands and clustered standard errors are rough."
-        )
+        notes.append(f"There are only {encoder.n_clusters} clusters, so bands and clustered standard errors are rough.")
     n_events = likelihood.n_events
     missing = {
         name: {
@@ -134,9 +128,7 @@ def _refit(
     """Fit a resample from scratch, smoothness and networks included."""
     weights = bands.resample_weights(likelihood.encoder.n_clusters, settings.seed, replicate)
     seed = int(np.random.SeedSequence(settings.seed, spawn_key=(replicate,)).generate_state(1)[0])
-    return estimate(
-        likelihood.weighted(weights), plan, totals, replace(settings, seed=seed), start=point.table
-    ).table
+    return estimate(likelihood.weighted(weights), plan, totals, replace(settings, seed=seed), start=point.table).table
 
 
 def _density(term: Term, controls: dict[str, Floats]) -> Floats:

@@ -58,9 +58,7 @@ def fit_sampled(
         A file in which DREAM keeps its progress. A fit with the same shards and settings resumes from it, and
         removes it when done.
     """
-    return fit_loaded(
-        load_shards(shards, settings, resources), settings, warm_start=warm_start, checkpoint=checkpoint
-    )
+    return fit_loaded(load_shards(shards, settings, resources), settings, warm_start=warm_start, checkpoint=checkpoint)
 
 
 def load_shards(shards: Shards, settings: Model, resources: Resources, *, by_sender: bool = False) -> Loaded:
@@ -123,16 +121,12 @@ def own_threads() -> Iterator[None]:
 
 
 def _wants_gpu(settings: Model, n_events: int) -> bool:
-    if settings.device == "cpu" or (
-        settings.device == "auto" and settings.kind == "spline" and n_events < _GPU_EVENTS
-    ):
+    if settings.device == "cpu" or (settings.device == "auto" and settings.kind == "spline" and n_events < _GPU_EVENTS):
         return False
     import torch
 
     if settings.device == "cuda" and not torch.cuda.is_available():
-        raise InputError(
-            'device = "cuda", but PyTorch finds no GPU. Install a CUDA build, or set device = "auto".'
-        )
+        raise InputError('device = "cuda", but PyTorch finds no GPU. Install a CUDA build, or set device = "auto".')
     return torch.cuda.is_available()
 
 

@@ -58,15 +58,11 @@ class CrossValidation:
         table, x = self.table(), np.arange(len(self.names))
         note = "Grey: each fold. Blue: the mean, with two standard errors."
         with panels(1, note=note) as (figure, (axes,)):
-            axes.plot(
-                x, self.losses - self.losses[self.mean.argmin()], "o", color=GREY, markersize=2.5, alpha=0.6
-            )
+            axes.plot(x, self.losses - self.losses[self.mean.argmin()], "o", color=GREY, markersize=2.5, alpha=0.6)
             axes.errorbar(x + 0.1, table["excess"], 2 * table["excess_se"], fmt="o", color=LINE, markersize=4)
             axes.set_xticks(x, [plain(name, 14) for name in self.names])
             axes.set_xlim(-0.5, len(x) - 0.4)
-            label(
-                axes, f"{self.losses.shape[1]}-fold cross-validation", "", "held-out log-loss above the best"
-            )
+            label(axes, f"{self.losses.shape[1]}-fold cross-validation", "", "held-out log-loss above the best")
         return figure
 
 
@@ -111,16 +107,12 @@ def _settle(candidate: Candidate, settings: Model) -> Model:
         return candidate
     if candidate == "spline" or candidate == "linear":
         return replace(settings, kind="spline" if candidate == "spline" else "linear")
-    return replace(
-        settings, kind="dream", architecture=candidate if isinstance(candidate, str) else tuple(candidate)
-    )
+    return replace(settings, kind="dream", architecture=candidate if isinstance(candidate, str) else tuple(candidate))
 
 
 def _name(settings: Model) -> str:
     if settings.kind != "dream":
         return settings.kind
     named = settings.architecture
-    extras = [
-        f"{key} {value:g}" for key in ("dropout", "ridge", "lasso") if (value := getattr(settings, key))
-    ]
+    extras = [f"{key} {value:g}" for key in ("dropout", "ridge", "lasso") if (value := getattr(settings, key))]
     return ", ".join([named if isinstance(named, str) else "-".join(map(str, named)), *extras])

@@ -56,9 +56,7 @@ def initial_priors(basis: Basis, information: Floats) -> tuple[Prior, ...]:
     )
 
 
-def update_priors(
-    basis: Basis, priors: tuple[Prior, ...], information: Floats, target: Floats
-) -> tuple[Prior, ...]:
+def update_priors(basis: Basis, priors: tuple[Prior, ...], information: Floats, target: Floats) -> tuple[Prior, ...]:
     """Improve each block's penalty, given the others'. Estimates solve (information + penalty) b = target."""
     covariance = invert(information + join_penalties(basis, priors))
     estimate, updated = covariance @ target, []
@@ -86,9 +84,7 @@ def band_penalty(block: Block, prior: Prior, information: Floats) -> Floats:
         # Add the prior variance under which a curve would keep about one degree of freedom beyond its slope.
         bends, lengths = slice(n_bends), block.shapes[:n_bends, 0]
         floor = _BAND_FLOOR * (np.diag(information)[bends] / lengths).sum() * lengths + _WEAKEST
-        penalty[bends, bends] = np.diag(floor) - invert(penalty[bends, bends] + np.diag(floor)) * np.outer(
-            floor, floor
-        )
+        penalty[bends, bends] = np.diag(floor) - invert(penalty[bends, bends] + np.diag(floor)) * np.outer(floor, floor)
     return penalty
 
 
@@ -117,9 +113,7 @@ def _light_strengths(shapes: Floats, information: Floats) -> Floats:
 
 
 def _choose(block: Block, evidence: _Evidence, prior: Prior) -> Prior:
-    start = (
-        _light_strengths(block.shapes, evidence.information) if prior.strengths is None else prior.strengths
-    )
+    start = _light_strengths(block.shapes, evidence.information) if prior.strengths is None else prior.strengths
     strengths, even = _fit_strengths(evidence, block.fixed, block.shapes, start)
     if len(block.bends) <= _ORDER + 1:
         return Prior(np.diag(even), strengths)
@@ -127,9 +121,7 @@ def _choose(block: Block, evidence: _Evidence, prior: Prior) -> Prior:
 
     waves, frequencies = _waves(block)
     rotated = _Evidence(waves.T @ evidence.information @ waves, waves.T @ evidence.target)
-    shapes = np.column_stack(
-        [block.shapes > 0, np.pad(frequencies ** (2 * _ORDER), (0, len(even) - len(frequencies)))]
-    )
+    shapes = np.column_stack([block.shapes > 0, np.pad(frequencies ** (2 * _ORDER), (0, len(even) - len(frequencies)))])
     if (previous := prior.wave_strengths) is None:
         # The even prior is itself a local maximum, so the search starts well away from it.
         cutoff = max(1.0, evidence.posterior(even)[0][: len(frequencies)].sum() / 3)
@@ -159,9 +151,7 @@ def _waves(block: Block) -> tuple[Floats, Floats]:
     return waves, np.pad(sizes ** (1 / _ORDER) / np.pi, (0, _ORDER))
 
 
-def _fit_strengths(
-    evidence: _Evidence, fixed: Floats, shapes: Floats, strengths: Floats
-) -> tuple[Floats, Floats]:
+def _fit_strengths(evidence: _Evidence, fixed: Floats, shapes: Floats, strengths: Floats) -> tuple[Floats, Floats]:
     """Give the strengths, and the penalty ``fixed + shapes @ strengths``, capped."""
     ceiling = np.maximum(_STRONGEST * np.diag(evidence.information), np.maximum(fixed, _WEAKEST))
     # A strength stops where its last coefficient is capped, so that it can come back in a few updates.

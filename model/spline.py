@@ -77,9 +77,7 @@ def _expected_information(plan: Plan, totals: Floats, n_events: int) -> Floats:
 
 def _steadied(basis: Basis) -> Basis:
     """Penalise linear terms a little, since a share of the events may not determine them."""
-    return replace(
-        basis, blocks=tuple(replace(b, fixed=b.fixed + 1e-6 * ~b.shapes.any(1)) for b in basis.blocks)
-    )
+    return replace(basis, blocks=tuple(replace(b, fixed=b.fixed + 1e-6 * ~b.shapes.any(1)) for b in basis.blocks))
 
 
 def _screen(basis: Basis, contrasts: Contrasts) -> tuple[Basis, list[str]]:
@@ -98,9 +96,7 @@ def _screen(basis: Basis, contrasts: Contrasts) -> tuple[Basis, list[str]]:
         if name not in dropped:
             dropped.add(name)
             notes.append(f"{name!r} is determined by {other!r}, whose curve carries it, and was dropped.")
-    blocks = [
-        _keep(b, [i for i in range(len(b.fixed)) if b.names.get(i) not in dropped]) for b in basis.blocks
-    ]
+    blocks = [_keep(b, [i for i in range(len(b.fixed)) if b.names.get(i) not in dropped]) for b in basis.blocks]
     return Basis(basis.design, tuple(blocks)), notes
 
 

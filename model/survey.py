@@ -93,9 +93,7 @@ def take_survey(shards: Shards, inputs: Sequence[str], resources: Resources) -> 
                 clusters = merged if len(merged) <= MAX_CLUSTERS else None
             advance(1)
     if not n_controls:
-        raise InputError(
-            "No event has a control: every risk set holds its case alone. Check the entry times."
-        )
+        raise InputError("No event has a control: every risk set holds its case alone. Check the entry times.")
     sample = {name: np.concatenate([part[name] for part in samples], axis=1) for name in inputs}
     return Survey(extents, sample, n_controls, clusters, _sender_is_chosen(shards))
 

@@ -111,9 +111,7 @@ def _linear_estimate(likelihood: Likelihood, start: Floats | None) -> Estimate:
     for term in design.terms:
         kept = fit.kept[design.cells[term.label]]
         names = dict(enumerate(np.array(term.names)[kept].tolist()))
-        blocks.append(
-            Block(term, np.eye(len(kept))[:, kept], np.zeros(len(names)), np.zeros((len(names), 0)), names)
-        )
+        blocks.append(Block(term, np.eye(len(kept))[:, kept], np.zeros(len(names)), np.zeros((len(names), 0)), names))
     information, none = invert(fit.covariance[np.ix_(fit.kept, fit.kept)]), np.zeros((fit.kept.sum(),) * 2)
     maximum = Quadratic(
         Basis(design, tuple(blocks)), fit.estimate[fit.kept], information, none, none, np.ones(len(none))

@@ -53,7 +53,8 @@ def _require_memory(n_nodes: int, width: int, resources: Resources) -> None:
 
 def _embedding_time(n_texts: float, resources: Resources) -> str:
     hours = {device: n_texts / rate / 3600 for device, rate in _TEXTS_PER_SECOND.items()}
-    return f"{hours['core'] / resources.workers:.1f} h on these {resources.workers} cores, or {60 * hours['GPU']:.0f} min on a data-centre GPU"
+    on_cpu = f"{hours['core'] / resources.workers:.1f} h on these {resources.workers} cores"
+    return f"{on_cpu}, or roughly {60 * hours['GPU']:.0f} min on a data-centre GPU"
 
 
 def check_ingest(settings: Settings, folder: Folder, resources: Resources) -> None:

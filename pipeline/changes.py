@@ -18,9 +18,7 @@ class Reach:
     relabelled: tuple[int, ...] = ()  # earlier ones, with a set-aside row whose receiver has changed
 
 
-def find_reach(
-    database: Database, old: Network, before: dict[str, list[str]], after: dict[str, list[str]]
-) -> Reach:
+def find_reach(database: Database, old: Network, before: dict[str, list[str]], after: dict[str, list[str]]) -> Reach:
     """Find the reach for citations that take their senders' times, from the staged parts of each table.
 
     Creates ``scope``, the keys of all nodes and senders that have a row in those partitions, or will have.
@@ -34,9 +32,7 @@ def find_reach(
             if names:
                 rows = database.parquet([folder.path(name) for name in names.elements()], by_name=True)
                 content = "release, key, text_key" if table == "texts" else "*COLUMNS(*)"
-                sides.append(
-                    f"SELECT {key} AS key, {sign}(hash({content}) >> 1)::BIGINT AS content FROM {rows}"
-                )
+                sides.append(f"SELECT {key} AS key, {sign}(hash({content}) >> 1)::BIGINT AS content FROM {rows}")
         if sides:
             database.run(f"""INSERT INTO changed SELECT key FROM ({" UNION ALL ".join(sides)})
                              GROUP BY key HAVING sum(content) <> 0""")

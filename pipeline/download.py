@@ -37,9 +37,7 @@ class _Remote:
 def download_patents(data: Data, *, zenodo_url: str | None = None, portal_url: str | None = None) -> None:
     """Fetch the files that are missing, or of which the portal has a later release."""
     if data.format != "patentsview":
-        raise InputError(
-            f'Only format = "patentsview" can be downloaded, and this study has "{data.format}".'
-        )
+        raise InputError(f'Only format = "patentsview" can be downloaded, and this study has "{data.format}".')
     folder, key = Path(data.source), os.environ.get("USPTO_API_KEY", "").strip()
     if not re.fullmatch(r"[!-~]*", key):
         raise InputError("USPTO_API_KEY holds a space or an unusual character. Copy it again.")
@@ -55,18 +53,12 @@ def download_patents(data: Data, *, zenodo_url: str | None = None, portal_url: s
                 return
             # Zenodo's release is frozen, so it never replaces a table that is here.
             absent = [t for t in tables if not any(any(folder.glob(f"{stem}.tsv*")) for stem in t.stems)]
-            if (
-                not (folder / LEDGER).exists()
-                and len(absent) < len(tables)
-                and not (folder / ".incoming").exists()
-            ):
+            if not (folder / LEDGER).exists() and len(absent) < len(tables) and not (folder / ".incoming").exists():
                 log.info("download: %s holds a release of your own, which is left as it is", folder)
                 return
             names = [f"{table.stems[0]}.tsv.zip" for table in absent]
             base, sums = (zenodo_url.rstrip("/"), {}) if zenodo_url else (ZENODO, _ZENODO_MD5)
-            _fetch(
-                fetcher, [_Remote(n, f"{base}/{n}?download=1", "zenodo", sums.get(n)) for n in names], folder
-            )
+            _fetch(fetcher, [_Remote(n, f"{base}/{n}?download=1", "zenodo", sums.get(n)) for n in names], folder)
     except Timeout:
         raise InputError(f"Another remscale process is downloading to {folder}. Wait for it.") from None
 
@@ -110,9 +102,7 @@ def _fetch(fetcher: Fetcher, remotes: list[_Remote], folder: Path) -> None:
     ledger = folder / LEDGER
     have = json.loads(ledger.read_text()) if ledger.exists() else {}
     new = [
-        remote
-        for remote in remotes
-        if have.get(remote.name) != remote.release or not (folder / remote.name).exists()
+        remote for remote in remotes if have.get(remote.name) != remote.release or not (folder / remote.name).exists()
     ]
     # Each release has its own holding folder, so that a partial file is never continued with another's bytes.
     waiting = {remote: folder / ".incoming" / digest(remote.release) / remote.name for remote in new}

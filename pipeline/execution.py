@@ -12,9 +12,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def run_tasks(
-    task: Callable[[Item], Result], items: Sequence[Item], resources: Resources, label: str
-) -> list[Result]:
+def run_tasks(task: Callable[[Item], Result], items: Sequence[Item], resources: Resources, label: str) -> list[Result]:
     """Return ``[task(item) for item in items]``.
 
     A task must be safe to repeat, since a cluster runs it again when its worker dies. For a cluster, ``task``
@@ -26,7 +24,7 @@ def run_tasks(
 
             with _client(resources.scheduler) as client:
                 futures = client.map(task, items, pure=False)
-                for future in as_completed(futures):
+                for future in as_completed(futures, loop=client.loop):
                     future.result()
                     advance(1)
                 return client.gather(futures)

@@ -73,9 +73,7 @@ def ingest(
                 content, parts = resolve_prepared(database, folder, records)
             else:
                 previous = Network(old) if old and old.content["partitions"] else None
-                content, parts = resolve(
-                    database, folder, data, records, previous, resources, partition_events
-                )
+                content, parts = resolve(database, folder, data, records, previous, resources, partition_events)
     except duckdb.OutOfMemoryException as error:
         raise InputError(
             f'Ingest needs more memory or scratch disk. Raise memory = "..." in [run]. ({str(error).splitlines()[0]})'
@@ -96,9 +94,7 @@ def ingest(
 def _check_times(records: list[dict[str, Any]]) -> None:
     by_kind = {record["dated"]: record["path"] for record in records}
     if True in by_kind and False in by_kind:
-        raise InputError(
-            f"{by_kind[True]} has dates as times, and {by_kind[False]} has numbers. Use one kind."
-        )
+        raise InputError(f"{by_kind[True]} has dates as times, and {by_kind[False]} has numbers. Use one kind.")
 
 
 def _check_shrinkage(before: list[dict[str, Any]], after: list[dict[str, Any]]) -> None:

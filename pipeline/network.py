@@ -50,9 +50,7 @@ class Network:
         self.two_mode: bool = content["two_mode"]
         self.entry_inferred: bool = content["entry_inferred"]  # so a node is at risk only after its entry
         self.attributes: list[str] = content["attributes"]
-        self.event_columns: list[str] = content[
-            "event_columns"
-        ]  # which of weight, cluster and category exist
+        self.event_columns: list[str] = content["event_columns"]  # which of weight, cluster and category exist
         self.set_aside: dict[str, int] = content["set_aside"]
         self.partitions = tuple(Partition(**partition) for partition in content["partitions"])
         self.n_nodes = sum(partition.n_nodes for partition in self.partitions)
@@ -124,9 +122,7 @@ class Network:
             try:
                 value = date.fromisoformat(value) if len(value) <= 10 else datetime.fromisoformat(value)
             except ValueError:
-                raise InputError(
-                    f"{value!r} is not a time. Write a number, or a date as 2001-12-31."
-                ) from None
+                raise InputError(f"{value!r} is not a time. Write a number, or a date as 2001-12-31.") from None
         if not isinstance(value, date):
             return float(value)
         if not self.dated:
@@ -143,9 +139,7 @@ class Network:
             return column
         if name in self.attributes:
             return ATTRIBUTE + name
-        raise InputError(
-            f"The nodes have no attribute {column!r}. {suggest(column, [*self.attributes, 'time'])}"
-        )
+        raise InputError(f"The nodes have no attribute {column!r}. {suggest(column, [*self.attributes, 'time'])}")
 
     def _read(self, table: str, columns: list[str], **options: Any) -> pa.Table:
         return pa.concat_tables(pq.ParquetFile(path, **options).read(columns) for path in self.paths(table))

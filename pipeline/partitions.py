@@ -33,9 +33,7 @@ def write_table(folder: Folder, label: str, table: pa.Table) -> Part:
 
     def write(path: Path) -> dict[str, Any]:
         path.write_bytes(memoryview(content))
-        reasons = (
-            pc.value_counts(table["reason"].drop_null()).to_pylist() if "reason" in table.schema.names else []
-        )
+        reasons = pc.value_counts(table["reason"].drop_null()).to_pylist() if "reason" in table.schema.names else []
         return {"rows": table.num_rows, "reasons": {row["values"]: row["counts"] for row in reasons}}
 
     return folder.write(f"{label}-{xxhash.xxh3_128_hexdigest(content)}.parquet", write)
@@ -49,9 +47,7 @@ def write_nodes(database: Database, folder: Folder, rows: dict[str, pa.Table]) -
     n_nodes = listed.num_rows - listed["node"].null_count
     nodes = listed.slice(0, n_nodes).select(NODES.names[:5])
     first = listed["node"][0].as_py() if n_nodes else 0
-    columns: dict[str, pa.Array] = {
-        name: pa.nulls(n_nodes, NODES.field(name).type) for name in NODES.names[5:]
-    }
+    columns: dict[str, pa.Array] = {name: pa.nulls(n_nodes, NODES.field(name).type) for name in NODES.names[5:]}
     if "classes" in rows:
         members = database.table("SELECT DISTINCT node, class FROM own_classes ORDER BY node, class")
         offsets = np.searchsorted(members["node"].to_numpy(), first + np.arange(n_nodes + 1)).astype(np.int32)
@@ -83,9 +79,7 @@ def write_events(database: Database, folder: Folder, rows: pa.Table, *, citation
 
     kept[order[again]] = False
     aside = rows.filter(~kept)
-    aside = aside.set_column(
-        rows.schema.names.index("reason"), "reason", aside["reason"].fill_null("duplicate")
-    )
+    aside = aside.set_column(rows.schema.names.index("reason"), "reason", aside["reason"].fill_null("duplicate"))
     database.register("own_aside", aside)
     aside = database.table(f"""
         SELECT id_of(sender_key, sender_text) AS sender, id_of(receiver_key, receiver_text) AS receiver, time,
@@ -113,9 +107,7 @@ def _sort_order(events: pa.Table) -> NDArray[np.intp]:
     for name in events.schema.names[3:]:
         column = events[name]
         if name == "category":
-            levels = sorted(
-                column.unique().drop_null().to_pylist(), key=lambda level: (level != "examiner", level)
-            )
+            levels = sorted(column.unique().drop_null().to_pylist(), key=lambda level: (level != "examiner", level))
             column = pc.index_in(column, pa.array(levels, pa.string())).fill_null(len(levels))
         keys.append(column.to_numpy())
     return np.lexsort(keys[::-1])

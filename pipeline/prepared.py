@@ -18,15 +18,13 @@ def resolve_prepared(
     ends = [name for name in columns if name.startswith(("sender#", "receiver#"))]
     values = [quote(name) for name in columns if name.startswith(ATTRIBUTE)]
     listed = ", ".join([f"coalesce({quote(name)}, '')" for name in ends] or ["''"])
-    ids = f"SELECT id, (row_number() OVER (ORDER BY id) - 1)::INTEGER AS node FROM (SELECT DISTINCT unnest([{listed}]) AS id FROM {rows})"
-    database.run(f"CREATE TABLE ids AS {ids}")
+    database.run(f"""CREATE TABLE ids AS SELECT id, (row_number() OVER (ORDER BY id) - 1)::INTEGER AS node
+                     FROM (SELECT DISTINCT unnest([{listed}]) AS id FROM {rows})""")
 
     time = "time" if "time" in columns else "NULL"
     cells = ", ".join(f"{cell}::VARCHAR" for cell in [time, *map(quote, ends), *values])
     label = next((quote(name) for name in ("cluster#0", "sender#0") if name in columns), "NULL::VARCHAR")
-    joins = " ".join(
-        f"JOIN ids AS n{i} ON n{i}.id = coalesce({quote(name)}, '')" for i, name in enumerate(ends)
-    )
+    joins = " ".join(f"JOIN ids AS n{i} ON n{i}.id = coalesce({quote(name)}, '')" for i, name in enumerate(ends))
     queries = {
         "nodes": "SELECT id FROM ids ORDER BY node",
         "aside": f"SELECT * EXCLUDE (release) FROM {rows} WHERE reason IS NOT NULL ORDER BY ALL",
@@ -58,9 +56,7 @@ def resolve_prepared(
         "dated": any(record["dated"] for record in records),
         "timed": "time" in columns,
         "attributes": [
-            name.removeprefix(ATTRIBUTE)[:-2]
-            for name in columns
-            if name.startswith(ATTRIBUTE) and name.endswith("#0")
+            name.removeprefix(ATTRIBUTE)[:-2] for name in columns if name.startswith(ATTRIBUTE) and name.endswith("#0")
         ],
         "set_aside": {"filtered": n_aside} if n_aside else {},
         "nodes_set_aside": {},

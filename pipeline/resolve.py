@@ -78,13 +78,9 @@ def resolve(
     with progress("Joining and sorting", 4) as advance:
         listed = resolve_nodes.listed_sql(data, has_nodes="nodes" in staged, infer=infer)
         first_node = sum(partition.n_nodes for partition in kept)
-        resolve_nodes.create_fresh_roster(
-            database, data, listed, since=starts[reach.first], first_node=first_node
-        )
+        resolve_nodes.create_fresh_roster(database, data, listed, since=starts[reach.first], first_node=first_node)
         earlier = (
-            f"UNION ALL BY NAME FROM {database.parquet(old.paths('roster')[: reach.first])}"
-            if old and kept
-            else ""
+            f"UNION ALL BY NAME FROM {database.parquet(old.paths('roster')[: reach.first])}" if old and kept else ""
         )
         database.run(f"CREATE VIEW roster AS FROM fresh {earlier}")
         advance(1)
@@ -100,22 +96,15 @@ def resolve(
 
     def write_partition(number: int) -> dict[str, Part]:
         with database.sibling() as own:
-            parts = partitions.write_events(
-                own, folder, events.rows(number), citation=data.kind == "citation"
-            )
+            parts = partitions.write_events(own, folder, events.rows(number), citation=data.kind == "citation")
             if number >= reach.first:
-                parts |= partitions.write_nodes(
-                    own, folder, {name: rows.rows(number) for name, rows in nodes.items()}
-                )
+                parts |= partitions.write_nodes(own, folder, {name: rows.rows(number) for name, rows in nodes.items()})
             return parts
 
-    local = Resources(
-        workers=max(1, min(resources.workers, resources.memory_bytes // (1000 * partition_events)))
-    )
+    local = Resources(workers=max(1, min(resources.workers, resources.memory_bytes // (1000 * partition_events))))
     written = dict(zip(dirty, run_tasks(write_partition, dirty, local, "Writing partitions"), strict=True))
     by_partition = [
-        {table: old.snapshot.parts[name] for table, name in kept[number].parts.items()}
-        | written.get(number, {})
+        {table: old.snapshot.parts[name] for table, name in kept[number].parts.items()} | written.get(number, {})
         if old and number < len(kept)
         else written[number]
         for number in range(len(starts))
@@ -177,15 +166,11 @@ def _details(database: Database, data: Data, staged: dict[str, list[str]]) -> di
     }
     if "attributes" in staged:
         rows = f"(SELECT node, time, id, a.* FROM scoped_attributes AS a {nodes} (key))"
-        queries["attributes"] = resolve_nodes.one_row_each(
-            database, rows, "node, time", label="id", source=data.nodes
-        )
+        queries["attributes"] = resolve_nodes.one_row_each(database, rows, "node, time", label="id", source=data.nodes)
     return {name: sql for name, sql in queries.items() if name in staged}
 
 
-def _side_tables(
-    database: Database, folder: Folder, data: Data, staged: dict[str, list[str]]
-) -> dict[str, Part]:
+def _side_tables(database: Database, folder: Folder, data: Data, staged: dict[str, list[str]]) -> dict[str, Part]:
     nodes = "(FROM roster WHERE reason IS NULL)"
     joins = {
         "pairs": (
@@ -203,9 +188,7 @@ def _side_tables(
     parts = {}
     for name in sorted(joins.keys() & staged.keys()):
         (keys, rows), source = joins[name], getattr(data, name)
-        matched, listed = (
-            database.value(f"SELECT count(*) FROM {table}") for table in (rows, f"staged_{name}")
-        )
+        matched, listed = (database.value(f"SELECT count(*) FROM {table}") for table in (rows, f"staged_{name}"))
         if listed and not matched:
             raise InputError(f"{source}: no row names a node of the network. Check its ids.")
         if matched < listed:
@@ -231,7 +214,5 @@ def _chain(seed: str, starts: list[float], by_partition: list[dict[str, Part]]) 
     for start, stop, parts in zip(starts, [*starts[1:], math.inf], by_partition, strict=True):
         names = {table: part.name for table, part in sorted(parts.items())}
         seed = digest(seed, names["nodes"], names["events"], names["references"])
-        chain.append(
-            Partition(start, stop, parts["events"].info["rows"], parts["nodes"].info["rows"], seed, names)
-        )
+        chain.append(Partition(start, stop, parts["events"].info["rows"], parts["nodes"].info["rows"], seed, names))
     return chain

@@ -33,9 +33,7 @@ def judged_sql(database: Database, data: Data, rows: str) -> str:
         f"{time} NOT BETWEEN s.time AND s.exit" if timed else "false": "'sender_not_present'",
         "false" if data.is_patents else f"{time} NOT BETWEEN r.time AND r.exit": "'receiver_not_present'",
     }
-    cases = " ".join(
-        f"WHEN {condition} THEN {reason}" for condition, reason in reasons.items() if condition != "false"
-    )
+    cases = " ".join(f"WHEN {condition} THEN {reason}" for condition, reason in reasons.items() if condition != "false")
     extras = [name for name in EXTRAS if name in columns]
     known = f"(FROM roster WHERE reason IS NULL OR reason NOT IN {OUTRANKED})"
     # Adding zero turns -0.0 into 0.0, so that equal times have equal bits.
@@ -61,9 +59,7 @@ def _mark_repeats(sql: str, extras: list[str], *, citation: bool) -> str:
     # Among citations, a reference to something outside the data is a duplicate the second time too.
     counted = LISTS_A_REFERENCE if citation else "reason IS NULL"
     examiner_first = {"category": "category IS DISTINCT FROM 'examiner', category"}
-    order = ", ".join(
-        ["reason IS NOT NULL, time, reason", *(examiner_first.get(name, name) for name in extras)]
-    )
+    order = ", ".join(["reason IS NOT NULL, time, reason", *(examiner_first.get(name, name) for name in extras)])
     occurrence = f"row_number() OVER (PARTITION BY sender_key, receiver_key, {counted} ORDER BY {order})"
     repeat = "duplicate" if citation else "repeated_contact"
     return f"""SELECT * REPLACE (CASE WHEN {counted} AND {occurrence} > 1 THEN '{repeat}' ELSE reason END AS reason)

@@ -35,12 +35,11 @@ def listed_sql(data: Data, *, has_nodes: bool, infer: bool) -> str:
         return f"""
             SELECT listed.* REPLACE (coalesce(listed.time, seen.time) AS time)
             FROM scoped_nodes AS listed LEFT JOIN ({_appearances_sql(data)}) AS seen USING (key)"""
-    return f"SELECT * REPLACE ({'time' if data.kind == 'citation' else f'coalesce(time, {always})'} AS time) FROM scoped_nodes"
+    time = "time" if data.kind == "citation" else f"coalesce(time, {always})"
+    return f"SELECT * REPLACE ({time} AS time) FROM scoped_nodes"
 
 
-def create_fresh_roster(
-    database: Database, data: Data, listed: str, *, since: float, first_node: int
-) -> None:
+def create_fresh_roster(database: Database, data: Data, listed: str, *, since: float, first_node: int) -> None:
     """Create ``fresh``: the listed rows from the time ``since`` on, numbered from ``first_node``.
 
     ``listed`` must hold every row of each node that has such a row.
@@ -80,9 +79,7 @@ def create_fresh_roster(
     )
     database.run("DROP TABLE listed")
     if (database.value("SELECT max(node) FROM fresh") or 0) >= MAX_NODES:
-        raise InputError(
-            f"{data.nodes or data.source} has more than {MAX_NODES:,} nodes, which is the limit."
-        )
+        raise InputError(f"{data.nodes or data.source} has more than {MAX_NODES:,} nodes, which is the limit.")
 
 
 def _refuse_conflicts(database: Database, data: Data) -> None:
@@ -92,8 +89,9 @@ def _refuse_conflicts(database: Database, data: Data) -> None:
     if conflict:
         raise InputError(f"{data.nodes}: id {conflict!r} has rows with different times. Keep one of them.")
     if data.ignore_case is None:
-        twins = "SELECT min(id), max(id) FROM listed WHERE contains(id, '@') GROUP BY lower(id) HAVING min(id) < max(id)"
-        for upper, lower in database.run(f"{twins} ORDER BY 1 LIMIT 1"):
+        twins = """SELECT min(id), max(id) FROM listed WHERE contains(id, '@')
+                   GROUP BY lower(id) HAVING min(id) < max(id) ORDER BY 1 LIMIT 1"""
+        for upper, lower in database.run(twins):
             raise InputError(
                 f"{data.nodes or data.source}: the ids {upper!r} and {lower!r} differ only in letter case. In [data], "
                 "set ignore_case = true if they are one node, or false if they are two."
@@ -112,9 +110,5 @@ def one_row_each(database: Database, rows: str, keys: str, *, label: str, source
     for name in names:
         sql = f"SELECT min({label}) FROM {rows} GROUP BY {keys} HAVING min({name}) < max({name}) ORDER BY 1 LIMIT 1"
         if conflict := database.value(sql):
-            raise InputError(
-                f"{source}: {conflict!r} has several values of {name.replace(ATTRIBUTE, '')}. Keep one."
-            )
-    return (
-        f"SELECT {keys} {''.join(f', min({name}) AS {name}' for name in names)} FROM {rows} GROUP BY {keys}"
-    )
+            raise InputError(f"{source}: {conflict!r} has several values of {name.replace(ATTRIBUTE, '')}. Keep one.")
+    return f"SELECT {keys} {''.join(f', min({name}) AS {name}' for name in names)} FROM {rows} GROUP BY {keys}"

@@ -27,13 +27,7 @@ class Resources:
     def of(cls, memory: str | None, workers: int | None, scheduler: str | None = None) -> "Resources":
         """Take the settings as users spell them, with the default for each None."""
         size = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([MGT])(i?)B?\s*", memory or "", re.IGNORECASE)
-        n_bytes = (
-            float(size[1]) * (1024 if size[3] else 1000) ** " KMGT".index(size[2].upper()) if size else 0
-        )
+        n_bytes = float(size[1]) * (1024 if size[3] else 1000) ** " KMGT".index(size[2].upper()) if size else 0
         if memory is not None and n_bytes < 5e8:
-            raise InputError(
-                f'memory = {memory!r}: give a size of at least 500MB with its unit, such as "6GB".'
-            )
-        return cls(
-            memory_bytes=int(n_bytes) or _memory_bytes(), workers=workers or _cores(), scheduler=scheduler
-        )
+            raise InputError(f'memory = {memory!r}: give a size of at least 500MB with its unit, such as "6GB".')
+        return cls(memory_bytes=int(n_bytes) or _memory_bytes(), workers=workers or _cores(), scheduler=scheduler)

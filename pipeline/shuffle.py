@@ -38,17 +38,13 @@ class Shuffle:
         self._schema = reader.schema
         with pa.OSFile(self._path, "wb") as file:
             for batch in filter(len, reader):
-                partition = (
-                    np.searchsorted(starts, batch["time"].to_numpy(zero_copy_only=False), side="right") - 1
-                )
+                partition = np.searchsorted(starts, batch["time"].to_numpy(zero_copy_only=False), side="right") - 1
                 if np.count_nonzero(np.diff(partition)) > 4 * len(starts):
                     order = np.argsort(partition.astype(np.min_scalar_type(len(starts))), kind="stable")
                     batch, partition = batch.take(order), partition[order]
                 firsts = [0, *(np.flatnonzero(np.diff(partition)) + 1).tolist()]
                 for first, stop in zip(firsts, [*firsts[1:], len(batch)], strict=True):
-                    self._pieces[partition[first]].append(
-                        (file.tell(), file.write(batch[first:stop].serialize()))
-                    )
+                    self._pieces[partition[first]].append((file.tell(), file.write(batch[first:stop].serialize())))
 
     def rows(self, number: int) -> pa.Table:
         with pa.OSFile(self._path) as file:

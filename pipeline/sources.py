@@ -173,7 +173,5 @@ def save_frames(data: Data, folder: Path) -> Data:
             except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
                 raise InputError(f"The data frame for {key} has a column of mixed types: {error}") from None
             # pandas adds its unnamed index as a column.
-            pq.write_table(
-                table.drop_columns([c for c in table.schema.names if c.startswith("__index")]), paths[key]
-            )
+            pq.write_table(table.drop_columns([c for c in table.schema.names if c.startswith("__index")]), paths[key])
     return replace(data, **paths)

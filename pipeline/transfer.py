@@ -60,9 +60,7 @@ class Fetcher:
         def attempt() -> None:
             self._resume(httpx.URL(url), partial, target.name)
             # Some replies hold the real address in place of the file.
-            if partial.stat().st_size < 4096 and (text := partial.read_bytes().strip(b' "\r\n')).startswith(
-                b"http"
-            ):
+            if partial.stat().st_size < 4096 and (text := partial.read_bytes().strip(b' "\r\n')).startswith(b"http"):
                 partial.unlink()
                 self._resume(httpx.URL(text.decode(errors="replace")), partial, target.name)
             if fault := _fault_of(partial, md5):
@@ -91,9 +89,7 @@ class Fetcher:
     def _get(self, url: httpx.URL, label: str, headers: dict[str, str]) -> httpx.Response:
         for _ in range(6):
             key = {"X-API-KEY": self._key} if self._key and _origin(url) == _origin(self._home) else {}
-            request = self._client.build_request(
-                "GET", url, headers={"Accept-Encoding": "identity"} | headers | key
-            )
+            request = self._client.build_request("GET", url, headers={"Accept-Encoding": "identity"} | headers | key)
             response = self._client.send(request, stream=True)
             status = response.status_code
             if response.is_success or status == 416:
@@ -103,7 +99,8 @@ class Fetcher:
                 url = url.join(response.headers["Location"])
             elif status in (401, 403) and key:
                 raise InputError(
-                    f"The USPTO portal refused the key ({status}) for {label}. Check USPTO_API_KEY, or unset it to use Zenodo."
+                    f"The USPTO portal refused the key ({status}) for {label}. "
+                    "Check USPTO_API_KEY, or unset it to use Zenodo."
                 )
             elif status in (403, 408, 429) or status >= 500:
                 wait = response.headers.get("Retry-After", "")

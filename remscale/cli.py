@@ -28,12 +28,8 @@ StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's TO
 OutFile = Annotated[Path, typer.Argument(metavar="OUT", help="A .csv or .parquet file to write.")]
 Memory = Annotated[str | None, typer.Option(help="Most memory to use, such as 6GB.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Threads. Default: one for each core.")]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Embed and compute features on a Dask cluster.")
-]
-AcceptLosses = Annotated[
-    bool, typer.Option("--accept-losses", help="Go on though most rows are lost or set aside.")
-]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Embed and compute features on a Dask cluster.")]
+AcceptLosses = Annotated[bool, typer.Option("--accept-losses", help="Go on though most rows are lost or set aside.")]
 WarmStart = Annotated[bool, typer.Option("--warm-start", help="Start the fit from the previous model.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -103,9 +99,7 @@ def _add_stage(stage: str, description: str) -> None:
         scheduler: Scheduler = None,
         accept_losses: AcceptLosses = False,
     ) -> None:
-        _open(study, memory=memory, workers=workers, scheduler=scheduler).run(
-            stage, accept_losses=accept_losses
-        )
+        _open(study, memory=memory, workers=workers, scheduler=scheduler).run(stage, accept_losses=accept_losses)
 
 
 _add_stage("ingest", "Read the sources into the store.")
@@ -115,23 +109,13 @@ _add_stage("features", "Sample controls, and write their statistics as shards.")
 
 @app.command()
 def fit(
-    study: Annotated[
-        Path, typer.Argument(metavar="STUDY|SHARDS", help="A study file, or a folder of shards.")
-    ],
+    study: Annotated[Path, typer.Argument(metavar="STUDY|SHARDS", help="A study file, or a folder of shards.")],
     kind: Annotated[str | None, typer.Option(help="Shards: dream (the default), spline or linear.")] = None,
-    terms: Annotated[
-        list[str] | None, typer.Option(help="Shards: terms, separated by commas. Default: all.")
-    ] = None,
-    architecture: Annotated[
-        str | None, typer.Option(help="Shards: a name, or widths such as 128,256,64.")
-    ] = None,
-    bands: Annotated[
-        str | None, typer.Option(help="Shards: sandwich (the default), bootstrap, gp or none.")
-    ] = None,
+    terms: Annotated[list[str] | None, typer.Option(help="Shards: terms, separated by commas. Default: all.")] = None,
+    architecture: Annotated[str | None, typer.Option(help="Shards: a name, or widths such as 128,256,64.")] = None,
+    bands: Annotated[str | None, typer.Option(help="Shards: sandwich (the default), bootstrap, gp or none.")] = None,
     device: Annotated[str | None, typer.Option(help="Shards: auto (the default), cpu or cuda.")] = None,
-    out: Annotated[
-        Path | None, typer.Option(help="Shards: the folder for the results. Default: fit.out")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Shards: the folder for the results. Default: fit.out")] = None,
     memory: Memory = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -155,9 +139,7 @@ def fit(
         result = fit_shards(study, out=out, memory=memory, workers=workers, warm_start=warm_start, **chosen)
         typer.echo(f"{result}\n\nResults: {out}")
     elif chosen or out:
-        raise InputError(
-            f"--{next(iter(chosen), 'out')} is for a folder of shards. For a study, edit {study}."
-        )
+        raise InputError(f"--{next(iter(chosen), 'out')} is for a folder of shards. For a study, edit {study}.")
     else:
         opened = _open(study, memory=memory, workers=workers, scheduler=scheduler)
         opened.run("fit", warm_start=warm_start)
@@ -198,9 +180,7 @@ def set_aside(
 
 
 @app.command()
-def evaluate(
-    study: StudyFile, as_json: AsJson = False, memory: Memory = None, workers: Workers = None
-) -> None:
+def evaluate(study: StudyFile, as_json: AsJson = False, memory: Memory = None, workers: Workers = None) -> None:
     """Rank later events in their whole risk sets, beside baselines."""
     from remscale.summary import as_text, evaluation_tables
 
@@ -253,15 +233,11 @@ def select(
     write_columns(columns, opened.out / "selection.csv")
     save_figure(selection.figure(), opened.out / "selection.png")
     rows = [list(map(spell, row)) for row in zip(*columns.values(), strict=True)]
-    typer.echo(
-        f"{as_text(('Cross-validation', list(columns), rows))}\n\nFigure: {opened.out / 'selection.png'}"
-    )
+    typer.echo(f"{as_text(('Cross-validation', list(columns), rows))}\n\nFigure: {opened.out / 'selection.png'}")
 
 
 @app.command()
-def report(
-    study: StudyFile, memory: Memory = None, workers: Workers = None, scheduler: Scheduler = None
-) -> None:
+def report(study: StudyFile, memory: Memory = None, workers: Workers = None, scheduler: Scheduler = None) -> None:
     """Write one HTML page of results and checks, and its figures."""
     typer.echo(f"Report: {_open(study, memory=memory, workers=workers, scheduler=scheduler).report()}")
 
@@ -284,9 +260,7 @@ def verify(study: StudyFile) -> None:
     """Check every stored part against its checksum."""
     if damaged := _open(study).verify():
         raise InputError(
-            "\n".join(
-                ["These parts were missing or damaged. `remscale run` rebuilds them.", *map(str, damaged)]
-            )
+            "\n".join(["These parts were missing or damaged. `remscale run` rebuilds them.", *map(str, damaged)])
         )
     typer.echo("Every part is whole.")
 
@@ -324,9 +298,7 @@ def synth(
     citations: Annotated[int, typer.Option(help="Rows in the citation table.")] = 30_000,
     seed: int = 0,
     patents: Annotated[int | None, typer.Option(help="Default: 0.08 for each citation.")] = None,
-    vectors: Annotated[
-        bool, typer.Option("--vectors", help="Write vectors, so that nothing needs embedding.")
-    ] = False,
+    vectors: Annotated[bool, typer.Option("--vectors", help="Write vectors, so that nothing needs embedding.")] = False,
     zipped: Annotated[bool, typer.Option("--zip", help="Zip each table.")] = False,
 ) -> None:
     """Write a synthetic PatentsView release with planted effects."""
@@ -347,9 +319,7 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path("demo")) 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, since a progress bar redirects it.
-        print(
-            ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr
-        )
+        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
 
 
 def main() -> None:
@@ -366,6 +336,4 @@ def main() -> None:
         advice = "The disk is full: free some space" if full else "Mend that"
         sys.exit(f"Error: {error}. {advice} and run again. What was committed is safe.")
     except MemoryError:
-        sys.exit(
-            "Error: out of memory. Lower --memory or --workers and run again. What was committed is safe."
-        )
+        sys.exit("Error: out of memory. Lower --memory or --workers and run again. What was committed is safe.")

@@ -54,9 +54,7 @@ def draft_study(source: Path, out: Path) -> None:
     paths = expand(source.absolute(), "source", TABLE_SUFFIXES | {".xml"})
     stems = {path.name.lower().split(".")[0]: path for path in paths}
     known = (
-        name
-        for name, tables in RELEASES.items()
-        if all(stems.keys() & set(t.stems) for t in tables if t.required)
+        name for name, tables in RELEASES.items() if all(stems.keys() & set(t.stems) for t in tables if t.required)
     )
     weekly = all(inner_suffix(path) == ".xml" or path.name.lower().startswith("ipg") for path in paths)
     patents = next(known, "uspto-xml" if weekly else None)
@@ -71,14 +69,8 @@ def draft_study(source: Path, out: Path) -> None:
     model: dict[str, Any] = {"kind": "dream"}
     if not patents:
         if len(paths) > 1:
-            data |= {
-                key: stems[stem] for key, names in _SIDE_TABLES.items() for stem in names if stem in stems
-            }
-            paths = (
-                [stems["events"]]
-                if "events" in stems
-                else [path for path in paths if path not in data.values()]
-            )
+            data |= {key: stems[stem] for key, names in _SIDE_TABLES.items() for stem in names if stem in stems}
+            paths = [stems["events"]] if "events" in stems else [path for path in paths if path not in data.values()]
             data["source"] = paths[0] if len(paths) == 1 else source
         data |= _inspect(paths[0] if paths else source, has_nodes="nodes" in data)
         if data["format"] == "table" and sum(path.stat().st_size for path in paths) < _TRIAL_BYTES:
@@ -92,7 +84,8 @@ def draft_study(source: Path, out: Path) -> None:
 
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(
-        f"# Paths are relative to this file. Results go to {toml_value(out.with_suffix('.out').name)}.\n\n[data]\n{lines(data)}\n"
+        f"# Paths are relative to this file. Results go to {toml_value(out.with_suffix('.out').name)}.\n\n"
+        f"[data]\n{lines(data)}\n"
         "[sample]\n# start = 2001-01-01  # events in [start, end] are modelled; earlier ones only build history\n"
         "# end = 2010-12-31\n# controls = 1  # for each event, where they are sampled\n# seed = 0\n\n"
         f"[model]\n{lines(model)}"
@@ -117,18 +110,12 @@ def _inspect(path: Path, *, has_nodes: bool) -> dict[str, Any]:
         except InputError:
             pass
         with open_cells(database, path, Data(source=path), wanted, edge_list=True) as cells:
-            found = {
-                role: column for role, names in _SYNONYMS.items() if (column := cells.find(*names.split()))
-            }
+            found = {role: column for role, names in _SYNONYMS.items() if (column := cells.find(*names.split()))}
             renamed = {
-                role: cells.names[column]
-                for role, column in found.items()
-                if canonical(cells.names[column]) != role
+                role: cells.names[column] for role, column in found.items() if canonical(cells.names[column]) != role
             }
             keys: dict[str, Any] = {"columns": renamed} if renamed else {}
-            if database.value(
-                f"SELECT 1 FROM cells WHERE contains({cells.text(found['receiver'])}, ';') LIMIT 1"
-            ):
+            if database.value(f"SELECT 1 FROM cells WHERE contains({cells.text(found['receiver'])}, ';') LIMIT 1"):
                 keys["recipient_separator"] = ";"
             if "time" not in found and not has_nodes:
                 raise InputError(
@@ -137,9 +124,7 @@ def _inspect(path: Path, *, has_nodes: bool) -> dict[str, Any]:
             # A citing document does all its citing at one time.
             sql = "SELECT 1 FROM cells GROUP BY {sender} HAVING min({time}) < max({time}) LIMIT 1"
             return keys | {
-                "network": "repeated"
-                if "time" in found and database.value(sql.format(**found))
-                else "citation"
+                "network": "repeated" if "time" in found and database.value(sql.format(**found)) else "citation"
             }
 
 
@@ -147,9 +132,7 @@ def _try_model(data: dict[str, Any]) -> dict[str, Any]:
     """Ingest small data, and choose the exact fit if it is affordable and no similarity would be left out."""
     from remscale.model.exact import exact_is_affordable
 
-    study = Study.from_tables(
-        data["source"], **{key: value for key, value in data.items() if key != "source"}
-    )
+    study = Study.from_tables(data["source"], **{key: value for key, value in data.items() if key != "source"})
     try:
         context = study.run("ingest")
     except InputError:

@@ -51,9 +51,7 @@ def write_tables(tables: Iterable[pa.Table], path: Path) -> None:
 
 
 def write_columns(columns: dict[str, Any], path: Path) -> None:
-    write_tables(
-        [pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})], path
-    )
+    write_tables([pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})], path)
 
 
 def export_rows(shards: Shards, network: Network, path: Path) -> None:

@@ -25,11 +25,7 @@ FOLDERS = {
 
 
 def _settings(table: str, values: Any, *but: str) -> Inputs:
-    return {
-        f"[{table}] {key.name}": digest(getattr(values, key.name))
-        for key in fields(values)
-        if key.name not in but
-    }
+    return {f"[{table}] {key.name}": digest(getattr(values, key.name)) for key in fields(values) if key.name not in but}
 
 
 def _files(paths: Any) -> Inputs:
@@ -40,9 +36,7 @@ def model_of(settings: Settings, store: Snapshot) -> Model:
     """Give the model with its default terms filled in."""
     tables = {table for source in store.content["sources"] for table, rows in source["rows"].items() if rows}
     has_vectors = "texts" in tables or settings.data.vectors is not None
-    terms = default_terms(
-        settings.data, settings.model.kind, has_vectors=has_vectors, has_classes="classes" in tables
-    )
+    terms = default_terms(settings.data, settings.model.kind, has_vectors=has_vectors, has_classes="classes" in tables)
     return replace(settings.model, terms=settings.model.terms or terms)
 
 
@@ -80,9 +74,7 @@ def data_inputs(stage: str, settings: Settings, states: States) -> Inputs:
             return nodes | _files(expand(settings.data.vectors, "vectors"))
         return nodes | _files(sorted(Path(settings.embedding.model).glob("*.*")))
     network = {
-        "the store": digest(
-            [partition["digest"] for partition in store["partitions"]], store.get("prepared")
-        ),
+        "the store": digest([partition["digest"] for partition in store["partitions"]], store.get("prepared")),
         "the vectors": digest(states["embed"].content["digests"] if "embed" in states else None),
     } | _files(settings.sample.plugins)
     if stage in ("features", "evaluate"):
@@ -109,9 +101,7 @@ def changes(inputs: Inputs, committed: Snapshot) -> list[str]:
     """Name the given inputs that differ from those of ``committed``."""
     before = _inputs_of(committed)
     return [
-        f"{name} {'changed' if name in before else 'is new'}"
-        for name in inputs
-        if inputs[name] != before.get(name)
+        f"{name} {'changed' if name in before else 'is new'}" for name in inputs if inputs[name] != before.get(name)
     ]
 
 
@@ -120,9 +110,7 @@ def why_stale(inputs: Inputs, committed: Snapshot | None) -> list[str]:
     if committed is None:
         return ["it has not been run"]
     gone = [f"{name} is gone" for name in _inputs_of(committed) if name not in inputs]
-    return (
-        changes(inputs, committed) + gone + ([] if committed.is_whole() else ["a part is missing or damaged"])
-    )
+    return changes(inputs, committed) + gone + ([] if committed.is_whole() else ["a part is missing or damaged"])
 
 
 def _inputs_of(committed: Snapshot) -> Inputs:

@@ -38,9 +38,7 @@ def top_receivers(
     vectors, given = context.vectors, None if vector is None else np.asarray(vector, float)
     if text is not None and vectors:
         if settings.data.vectors is not None:
-            raise InputError(
-                "This study has its own vectors, so a text cannot be embedded alike. Give a vector."
-            )
+            raise InputError("This study has its own vectors, so a text cannot be embedded alike. Give a vector.")
         from remscale.features.embedding import encode
 
         given = encode(settings.embedding.model, [text])[0].astype(float)

@@ -45,10 +45,7 @@ def write_report(context: Context, folder: Folder, key: str) -> Snapshot:
         for kind in ("png", "pdf")
     }
     sources = context.states["ingest"].content["sources"]
-    rows = {
-        source["path"]: {"rows": max(source["rows"].values()), "xxh3-128": source["hash"]}
-        for source in sources
-    }
+    rows = {source["path"]: {"rows": max(source["rows"].values()), "xxh3-128": source["hash"]} for source in sources}
     versions = {"remscale": __version__, "Python": platform.python_version()} | {
         name: version(name) for name in _LIBRARIES
     }
@@ -121,8 +118,6 @@ def _check_sampled(
 def _as_toml(tables: dict[str, dict[str, Any]]) -> str:
     return "\n".join(
         f"[{name}]\n"
-        + "".join(
-            f"{key} = {toml_value(value)}\n" for key, value in table.items() if value not in (None, (), {})
-        )
+        + "".join(f"{key} = {toml_value(value)}\n" for key, value in table.items() if value not in (None, (), {}))
         for name, table in tables.items()
     )

@@ -118,9 +118,7 @@ class Result:
         from remscale.export import write_columns
 
         self.save(folder / "model.npz")
-        write_atomically(
-            folder / "summary.json", lambda path: path.write_text(json.dumps(self.summary(), indent=2))
-        )
+        write_atomically(folder / "summary.json", lambda path: path.write_text(json.dumps(self.summary(), indent=2)))
         write_columns(self.model.effects(), folder / "effects.csv")
         write_atomically(folder / "effects.png", lambda path: self.draw(path, "png"))
 

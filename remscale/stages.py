@@ -92,9 +92,7 @@ def embed(context: Context, folder: Folder, key: str) -> Snapshot:
         ).snapshot
     from remscale.features.embedding import embed_texts
 
-    return embed_texts(
-        context.settings.embedding, context.network, folder.root, context.resources, key=key
-    ).snapshot
+    return embed_texts(context.settings.embedding, context.network, folder.root, context.resources, key=key).snapshot
 
 
 def features(context: Context, folder: Folder, key: str) -> Snapshot:
@@ -108,12 +106,8 @@ def features(context: Context, folder: Folder, key: str) -> Snapshot:
 
     cells = network.n_events * sample.sender_share * (sample.controls + 1) * (len(context.statistics) + 1)
     whole = sample.start is None and sample.end is None and not sample.classes and not sample.categories
-    check_features(
-        network.n_nodes, vectors.width if vectors else 0, cells if whole else 0, folder, context.resources
-    )
-    return build_shards(
-        network, vectors, sample, context.statistics, folder.root, context.resources, key=key
-    ).snapshot
+    check_features(network.n_nodes, vectors.width if vectors else 0, cells if whole else 0, folder, context.resources)
+    return build_shards(network, vectors, sample, context.statistics, folder.root, context.resources, key=key).snapshot
 
 
 def fit(context: Context, folder: Folder, key: str) -> Snapshot:
@@ -126,15 +120,11 @@ def fit(context: Context, folder: Folder, key: str) -> Snapshot:
         if exact:
             from remscale.model.exact import fit_exact
 
-            fit_exact(
-                context.network, context.vectors, context.settings.sample, model, context.resources
-            ).save(path)
+            fit_exact(context.network, context.vectors, context.settings.sample, model, context.resources).save(path)
             return
         from remscale.model.sampled import SampledFit, fit_sampled
 
-        earlier = (
-            load_fit(previous.path(previous.content["fit"])) if previous and context.warm_start else None
-        )
+        earlier = load_fit(previous.path(previous.content["fit"])) if previous and context.warm_start else None
         fit_sampled(
             context.shards,
             model,
@@ -173,9 +163,7 @@ def evaluate(context: Context, folder: Folder, key: str) -> Snapshot:
 
     part = folder.write(f"{FOLDERS['evaluate']}-{digest(key)}.npz", write)
     evaluation = Evaluation.load(folder.path(part.name))
-    figure = folder.write(
-        f"figure-{digest(key)}.png", lambda path: save_figure(evaluation.figure(), path, "png")
-    )
+    figure = folder.write(f"figure-{digest(key)}.png", lambda path: save_figure(evaluation.figure(), path, "png"))
     content = {
         "evaluation": part.name,
         "summary": evaluation.summary(),

@@ -67,9 +67,7 @@ class Study:
         study.settings = replace(settings, data=save_frames(settings.data, home / "frames"))
         return study
 
-    def run(
-        self, until: str | None = None, *, accept_losses: bool = False, warm_start: bool = False
-    ) -> Context:
+    def run(self, until: str | None = None, *, accept_losses: bool = False, warm_start: bool = False) -> Context:
         """Bring a stage and all that it needs up to date.
 
         By default that is the fit, and also the evaluation and the report if they have been made before.
@@ -220,24 +218,16 @@ class Study:
         if until is not None and until not in FOLDERS:
             raise InputError(f"There is no stage {until!r}. Choose from: {', '.join(FOLDERS)}.")
         if prepared and until == "evaluate":
-            raise InputError(
-                "Evaluation ranks whole risk sets, which case-control rows lack. Use `remscale select`."
-            )
+            raise InputError("Evaluation ranks whole risk sets, which case-control rows lack. Use `remscale select`.")
         # A misspelt term is refused here, before any long work.
         _needs_vectors(settings, settings.model.terms)
         yield "ingest"
         if until == "ingest":
             return
-        terms = (
-            freshness.model_of(settings, states["ingest"]).terms
-            if "ingest" in states
-            else settings.model.terms
-        )
+        terms = freshness.model_of(settings, states["ingest"]).terms if "ingest" in states else settings.model.terms
         if _needs_vectors(settings, terms):
             yield "embed"
-        if until == "features" or (
-            until not in ("embed", "evaluate") and settings.model.kind not in EXACT_KINDS
-        ):
+        if until == "features" or (until not in ("embed", "evaluate") and settings.model.kind not in EXACT_KINDS):
             yield "features"
         if until in (None, "fit", "report"):
             yield "fit"

@@ -23,10 +23,7 @@ def table_of(caption: str, label: str, rows: Mapping[str, Any]) -> Table:
     cells = {name: row if isinstance(row, Mapping) else {"": row} for name, row in rows.items()}
     columns = list(
         dict.fromkeys(
-            column
-            for row in cells.values()
-            for column, value in row.items()
-            if not isinstance(value, dict | list)
+            column for row in cells.values() for column, value in row.items() if not isinstance(value, dict | list)
         )
     )
     return (
@@ -40,29 +37,26 @@ def as_text(table: Table) -> str:
     caption, header, rows = table
     lines = [list(header), *rows] if any(header) else rows
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    body = (
-        "  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in lines
-    )
+    body = ("  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in lines)
     return "\n".join([caption, *body])
 
 
 def as_html(table: Table) -> str:
     caption, header, rows = table
     lines = [("th", header)] * any(header) + [("td", row) for row in rows]
-    body = "".join(
-        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>" for tag, row in lines
-    )
+    body = "".join("<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>" for tag, row in lines)
     return f"<table><caption>{escape(caption)}</caption>{body}</table>"
 
 
 def evaluation_tables(summary: Mapping[str, Any]) -> list[Table]:
-    """Lay out an evaluation: its counts, and a table for each group of figures."""
-    counts = {name: value for name, value in summary.items() if not isinstance(value, dict | list)}
-    groups = [
-        table_of(name.capitalize(), "", rows) for name, rows in summary.items() if isinstance(rows, dict)
-    ]
-    return [table_of("Evaluation", "", counts), *groups]
+    """Lay out an evaluation: its counts, and each measure for the model and the baselines."""
+    measures: dict[str, dict[str, str]] = {}
+    for method, results in summary["methods"].items():
+        for measure, mean in results.items():
+            error = f" ± {mean['se']:.2g}" if mean and mean["se"] else ""
+            measures.setdefault(measure, {})[method] = f"{mean['estimate']:.4g}{error}" if mean else ""
+    counts = {name: value for name, value in summary.items() if name != "methods"}
+    return [table_of("Evaluation", "", counts), table_of("Held-out means ± standard errors", "", measures)]
 
 
 class Summary(dict[str, Any]):

@@ -37,9 +37,7 @@ def fit_shards(
         home.mkdir(parents=True, exist_ok=True)
     earlier = SampledFit.load(home / "model.npz") if warm_start and home else None
     checkpoint = home / "checkpoint.npz" if home else None
-    fit = fit_sampled(
-        shards, Model(**model), Resources.of(memory, workers), warm_start=earlier, checkpoint=checkpoint
-    )
+    fit = fit_sampled(shards, Model(**model), Resources.of(memory, workers), warm_start=earlier, checkpoint=checkpoint)
     result = Result(fit, {"history_only": shards.history_only})
     if home:
         result.save_all(home)

@@ -41,16 +41,12 @@ def stored(source, **keys):
 
 def contents(network):
     ids = network.nodes("id").to_pylist()
-    columns = {
-        name: network.nodes(name).to_pylist() for name in ("time", "classes", "text_key", *network.attributes)
-    }
+    columns = {name: network.nodes(name).to_pylist() for name in ("time", "classes", "text_key", *network.attributes)}
     columns["references"] = network.references().tolist()
     events = [
         (ids[row.pop("sender")], ids[row.pop("receiver")], *row.values())
         for partition in network.partitions
-        for row in network.events(
-            partition, ["time", "sender", "receiver", *network.event_columns]
-        ).to_pylist()
+        for row in network.events(partition, ["time", "sender", "receiver", *network.event_columns]).to_pylist()
     ]
     nodes = {name: {column: values[i] for column, values in columns.items()} for i, name in enumerate(ids)}
     return {"events": events, "nodes": nodes, "set_aside": network.set_aside}

@@ -34,9 +34,7 @@ class NodeAttribute:
                 raise InputError(f"the nodes have no attribute {name!r}. {suggest(name, known)}")
             column = history.node_column(name if name == "time" else ATTRIBUTE + name)
         else:
-            changes = changes.filter(changes[name].is_valid()).sort_by(
-                [("node", "ascending"), ("time", "ascending")]
-            )
+            changes = changes.filter(changes[name].is_valid()).sort_by([("node", "ascending"), ("time", "ascending")])
             self.node, self.time = np.array(changes["node"], np.int32), np.array(changes["time"], float)
             later = changes[name]
             column = (

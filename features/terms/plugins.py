@@ -22,9 +22,7 @@ def load_plugins(paths: Iterable[Path]) -> None:
         try:
             source = path.read_bytes()
         except OSError as error:
-            raise InputError(
-                f"The plugin {path} cannot be read ({error.strerror}). Check `plugins`."
-            ) from None
+            raise InputError(f"The plugin {path} cannot be read ({error.strerror}). Check `plugins`.") from None
         with _lock:
             if _loaded.get(path) == source:
                 continue

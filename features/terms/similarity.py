@@ -45,9 +45,7 @@ class VectorProduct(_OnVectors):
         history, raw = self.history, self._vectors.raw
         if 8 * history.n_nodes * len(self.elements) > history.resources.memory_bytes / 20:
             return raw(nodes).T
-        return history.keep("raw vectors", lambda: raw(np.arange(history.n_nodes)).T.copy()).take(
-            nodes, axis=1
-        )
+        return history.keep("raw vectors", lambda: raw(np.arange(history.n_nodes)).T.copy()).take(nodes, axis=1)
 
 
 class _OnSets(Term):

@@ -87,9 +87,7 @@ def no_header(rows: Sequence[Sequence[object]], wanted: Wanted) -> InputError:
         return InputError("it is empty.")
     missing = next(spellings[0] for spellings in wanted if find_header([row], [spellings]) is None)
     if missing.startswith("*"):
-        return InputError(
-            f"no column x has a twin x{missing[1:]} among {names[:12]}. Set control_suffix in [data]."
-        )
+        return InputError(f"no column x has a twin x{missing[1:]} among {names[:12]}. Set control_suffix in [data].")
     return InputError(
         f"no column is named {missing!r}. {suggest(missing, names)} "
         'Name your columns in [data], as in columns = { sender = "src" }. If the file has no header row, '
@@ -112,9 +110,7 @@ def find_layout(
     encoding = encoding or _encoding_of(head)
     text = io.StringIO(head[: 2**20].decode(encoding, "replace").lstrip("\ufeff"), newline=None)
     # One stray letter before a quoted header is a known blemish of the legacy PatentsView tables.
-    lines = [
-        re.sub(r'^x(?=")', "", line.rstrip("\n")) for line, _ in zip(text, range(HEAD_ROWS), strict=False)
-    ]
+    lines = [re.sub(r'^x(?=")', "", line.rstrip("\n")) for line, _ in zip(text, range(HEAD_ROWS), strict=False)]
     commented = any(line.startswith(COMMENT_MARKS) for line in lines[:1])
     splits = {mark: [_split(line.lstrip("#% "), mark) for line in lines] for mark in SEPARATORS}
     found = [

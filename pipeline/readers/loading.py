@@ -34,9 +34,7 @@ def open_cells(
             rows = f"SELECT file_row_number + 1 AS line, {columns} FROM {table}"
         else:
             is_workbook = plain.suffix.lower() in (".xlsx", ".xls", ".ods")
-            names, batches = (
-                _workbook(plain, data, wanted) if is_workbook else _text(plain, data, wanted, edge_list)
-            )
+            names, batches = _workbook(plain, data, wanted) if is_workbook else _text(plain, data, wanted, edge_list)
             _load(database, names, batches)
             rows = "FROM loaded"
         yield Cells(database, data, rows, names)
@@ -52,9 +50,7 @@ def _load(database: Database, names: list[str], batches: Batches) -> None:
     for line, arrays in batches:
         database.register(
             "batch",
-            pa.table(
-                [pa.arange(line, line + len(arrays[0])), *arrays], ["line", *map(str, range(len(arrays)))]
-            ),
+            pa.table([pa.arange(line, line + len(arrays[0])), *arrays], ["line", *map(str, range(len(arrays)))]),
         )
         database.run("INSERT INTO loaded FROM batch")
 
@@ -76,9 +72,7 @@ def _workbook(path: Path, data: Data, wanted: Wanted) -> tuple[list[str], Batche
     if not found:
         raise layout.no_header([row for rows in tables.values() for row in rows[: layout.HEAD_ROWS]], wanted)
     if len(found) > 1:
-        raise InputError(
-            f'the sheets {list(found)} could each be meant. Choose with sheet = "..." in [data].'
-        )
+        raise InputError(f'the sheets {list(found)} could each be meant. Choose with sheet = "..." in [data].')
     ((sheet, number),) = found.items()
     header, *rows = tables[sheet][number:]
 
@@ -155,6 +149,4 @@ def _text_batches(path: Path, found: layout.Layout) -> Batches:
                 f"{MAX_LINE_BYTES:,} bytes. Correct it."
             ) from None
         if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
-            raise InputError(
-                f'{error}. If it is not in {found.encoding}, set encoding = "..." in [data].'
-            ) from None
+            raise InputError(f'{error}. If it is not in {found.encoding}, set encoding = "..." in [data].') from None

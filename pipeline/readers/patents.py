@@ -23,9 +23,7 @@ _CATEGORY = """
               WHEN category ILIKE 'imported%' THEN 'imported' END END"""
 
 
-def grants_sql(
-    rows: str, *, raw_id: str = "id", date: str = "", kind: str = "NULL", withdrawn: str = "NULL"
-) -> str:
+def grants_sql(rows: str, *, raw_id: str = "id", date: str = "", kind: str = "NULL", withdrawn: str = "NULL") -> str:
     """Select patents from ``rows``, whose column ``date`` is the grant date unless that is given."""
     date = (
         date
@@ -57,9 +55,7 @@ def classes_sql(rows: str, request: Request, *, raw_id: str = "id") -> str:
     symbol = """upper(trim(section) || CASE WHEN length(trim(class)) = 1 THEN '0' ELSE '' END
                       || trim(class) || trim(subclass))"""
     group = "nullif(regexp_extract(main_group, '^\\s*0*([1-9]\\d{0,3})\\s*$', 1), '')"
-    kept = (
-        f"symbol || {group}" if data.class_level == "group" else f"symbol[:{CLASS_LEVELS[data.class_level]}]"
-    )
+    kept = f"symbol || {group}" if data.class_level == "group" else f"symbol[:{CLASS_LEVELS[data.class_level]}]"
     return f"""
         SELECT id_key({raw_id}) AS key,
                CASE WHEN regexp_full_match(symbol, '[{sections}][0-9][0-9][A-Z]') THEN {kept} END AS class
@@ -92,9 +88,7 @@ def _open(
         found = layout.find_layout(plain, [names.split() for names in required.values()], encoding="utf-8")
         position = {canonical(name): i for i, name in enumerate(found.names)}
         columns = {
-            column: next(
-                (f"c{position[name]}" for name in names.split() if name in position), "NULL::VARCHAR"
-            )
+            column: next((f"c{position[name]}" for name in names.split() if name in position), "NULL::VARCHAR")
             for column, names in (required | (optional or {})).items()
         }
         # The old tab-separated files, whose header is bare, hold lone quotes that open nothing.
@@ -180,9 +174,7 @@ def read_fastpat_citations(database: Database, path: Path, request: Request) -> 
 @contextmanager
 def read_fastpat_ipc(database: Database, path: Path, request: Request) -> Iterator[Staged]:
     with _open(database, path, {"id": "patnum", "code": "ipc"}) as (rows, _):
-        yield Staged(
-            {"classes": classes_sql(split_symbols(rows), request, raw_id=_without_check_digit("id"))}
-        )
+        yield Staged({"classes": classes_sql(split_symbols(rows), request, raw_id=_without_check_digit("id"))})
 
 
 @contextmanager

@@ -56,9 +56,7 @@ def _rejected(cells: Cells) -> str:
     """Give the condition under which the study's ``where`` sets a row aside."""
     conditions = ["false"]
     for name, allowed in cells.data.where.items():
-        values = cells.database.bind(
-            [str(v) for v in (allowed if isinstance(allowed, list | tuple) else [allowed])]
-        )
+        values = cells.database.bind([str(v) for v in (allowed if isinstance(allowed, list | tuple) else [allowed])])
         conditions.append(f"NOT list_contains({values}, tidy({cells.text(cells.require(name))}))")
     return " OR ".join(conditions)
 
@@ -83,9 +81,7 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
             extra["category"] = f"nullif(tidy({cells.text(column)}), '')"
         if data.recipient_separator:
             listed = f"string_split(tidy_id({receiver}), {database.bind(data.recipient_separator)})"
-            listed = (
-                f"list_distinct(list_filter(list_transform({listed}, lambda x: trim(x)), lambda x: x <> ''))"
-            )
+            listed = f"list_distinct(list_filter(list_transform({listed}, lambda x: trim(x)), lambda x: x <> ''))"
             rows = f"""(SELECT *, unnest(CASE WHEN len(recipients) = 0 THEN [''] ELSE recipients END) AS recipient
                         FROM (SELECT *, {listed} AS recipients FROM cells))"""
             receiver = "recipient"
@@ -95,9 +91,7 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
             label = f"tidy({cells.text(column)})"
             extra["cluster"] = f"CASE WHEN {label} = '' THEN xor(sender_key, -1) ELSE plain_key({label}) END"
         key = _receiver_key(receiver) if data.two_mode else None
-        sql = events_sql(
-            rows, sender=sender, receiver=receiver, receiver_key=key, reasons=reasons, extra=extra
-        )
+        sql = events_sql(rows, sender=sender, receiver=receiver, receiver_key=key, reasons=reasons, extra=extra)
         yield Staged({"events": sql}, cells.dated)
 
 
@@ -114,9 +108,7 @@ def read_nodes(database: Database, path: Path, request: Request) -> Iterator[Sta
             key = f"CASE WHEN {role} = 'sender' THEN {key} ELSE {_receiver_key(raw)} END"
             mode = f"CASE WHEN {role} = 'sender' THEN {SENDS} ELSE {RECEIVES} END"
             used.append("mode")
-        entry, exit = (
-            cells.time(c) if (c := _optional(cells, name)) else "NULL" for name in ("entry", "exit")
-        )
+        entry, exit = (cells.time(c) if (c := _optional(cells, name)) else "NULL" for name in ("entry", "exit"))
         queries = {"nodes": nodes_sql("cells", raw_id=raw, key=key, time=entry, exit=exit, mode=mode)}
         if column := _optional(cells, "classes"):
             members = f"SELECT {key} AS key, tidy(unnest(string_split({cells.text(column)}, ';'))) AS class"
@@ -136,9 +128,7 @@ def read_attributes(database: Database, path: Path, request: Request) -> Iterato
         columns = [f"{key} AS key"]
         for column, name in cells.names.items():
             if column != own:
-                several = database.value(
-                    f"SELECT 1 FROM cells GROUP BY {key} HAVING min({column}) < max({column})"
-                )
+                several = database.value(f"SELECT 1 FROM cells GROUP BY {key} HAVING min({column}) < max({column})")
                 members = f"list_sort(list_distinct(list(nullif(tidy({cells.text(column)}), ''))))"
                 value = f"array_to_string({members}, ';')" if several else f"min({cells.attribute(column)})"
                 columns.append(f"{value} AS {quote(ATTRIBUTE + canonical(name))}")

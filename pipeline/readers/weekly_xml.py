@@ -102,9 +102,7 @@ def read_weekly_xml(database: Database, path: Path, request: Request) -> Iterato
                 try:
                     _collect(_front_page(document, parser), request.data.class_scheme, rows)
                 except (ValueError, etree.XMLSyntaxError) as error:
-                    raise InputError(
-                        f"document {position} cannot be read: {error}. Download it again."
-                    ) from None
+                    raise InputError(f"document {position} cannot be read: {error}. Download it again.") from None
     if not rows["grants"]:
         raise InputError("it holds no grant in XML v4.x, which the USPTO has used since 2005. Remove it.")
     for table, names in _TABLES.items():

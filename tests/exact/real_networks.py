@@ -26,19 +26,13 @@ NIPS = (
 
 def irvine_50(root):
     folder = DATA / "irvine-50"
-    return ingest(
-        Data(source=folder / "events.csv", nodes=folder / "nodes.csv", network="first-contact"), root, ONE
-    )
+    return ingest(Data(source=folder / "events.csv", nodes=folder / "nodes.csv", network="first-contact"), root, ONE)
 
 
 def irvine(root, network="first-contact"):
     columns = {"sender": "src", "receiver": "dst"}
-    return ingest(
-        Data(source=DATA / "irvine" / "CollegeMsg.txt.gz", columns=columns, network=network), root, ONE
-    )
+    return ingest(Data(source=DATA / "irvine" / "CollegeMsg.txt.gz", columns=columns, network=network), root, ONE)
 
 
 def hep_th(root):
-    return ingest(
-        Data(source=DATA / "hep-th" / "events.csv.gz", nodes=DATA / "hep-th" / "nodes.csv.gz"), root, ONE
-    )
+    return ingest(Data(source=DATA / "hep-th" / "events.csv.gz", nodes=DATA / "hep-th" / "nodes.csv.gz"), root, ONE)

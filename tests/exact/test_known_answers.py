@@ -43,9 +43,7 @@ def test_hep_th_matches_brute_force(tmp_path):
     summary = fit_exact(hep_th(tmp_path), None, Sample(start=11464, end=11585), model, ONE).summary()
     assert summary["events_modelled"] == 18_158
     assert summary["log_likelihood"] == pytest.approx(-171603.3913, abs=1e-3)
-    assert {term: row["estimate"] for term, row in summary["coefficients"].items()} == pytest.approx(
-        HEP_TH, rel=1e-5
-    )
+    assert {term: row["estimate"] for term, row in summary["coefficients"].items()} == pytest.approx(HEP_TH, rel=1e-5)
 
 
 def test_on_irvine_counter_matching_halves_an_error_and_more_controls_near_the_exact_fit(tmp_path):
@@ -58,9 +56,7 @@ def test_on_irvine_counter_matching_halves_an_error_and_more_controls_near_the_e
             sample = Sample(controls=controls, counter_match=design)
             shards = build_shards(network, None, sample, terms, tmp_path / "shards", ONE)
             found = fit_sampled(shards, Model(kind="linear", terms=terms), ONE).summary()["coefficients"]
-            gap[design, controls] = np.linalg.norm(
-                [found[t]["estimate"] - exact[t]["estimate"] for t in terms]
-            )
+            gap[design, controls] = np.linalg.norm([found[t]["estimate"] - exact[t]["estimate"] for t in terms])
             se[design, controls] = found["log1p(reciprocity)"]["se"]
     assert all(gap[design, 30] < gap[design, 1] for design in (None, "partners"))
     assert all(se["partners", controls] <= se[None, controls] / 2 for controls in (1, 30))

@@ -24,9 +24,7 @@ def test_exact_uniform_and_counter_matched_fits_recover_the_truth(tmp_path, scal
     )
     fits = [fit_exact(network, None, Sample(), Model(kind="cox", terms=terms), ONE)]
     for design in (None, "partners"):
-        shards = build_shards(
-            network, None, Sample(controls=3, counter_match=design), terms, tmp_path / "shards", ONE
-        )
+        shards = build_shards(network, None, Sample(controls=3, counter_match=design), terms, tmp_path / "shards", ONE)
         fits.append(fit_sampled(shards, Model(kind="linear", terms=terms), ONE))
     for fit in fits:
         for term, row in fit.summary()["coefficients"].items():
@@ -39,9 +37,7 @@ def test_aalen_recovers_varying_coefficients_within_its_bands(tmp_path):
         "reciprocity": lambda t: 0.012 + 0.01 * np.sin(2 * np.pi * t / 100),
         "transitivity": lambda t: 0.002 * (1 - t / 100),
     }
-    events, nodes = simulate(
-        truth, n_nodes=90, end=100, baseline=0.001, kind="aalen", network="first-contact"
-    )
+    events, nodes = simulate(truth, n_nodes=90, end=100, baseline=0.001, kind="aalen", network="first-contact")
     network = ingest(Data(source=events, nodes=nodes, network="first-contact"), tmp_path, ONE)
     assert network.n_events == events.num_rows
     curves = fit_exact(network, None, Sample(), Model(kind="aalen", terms=tuple(truth)), ONE).smoothed()

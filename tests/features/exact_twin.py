@@ -72,7 +72,5 @@ def ranks(groups, beta):
         score = x @ beta
         for case in cases:
             tied = np.isclose(score, score[case], rtol=0, atol=1e-9)
-            found.append(
-                ((score[~tied] > score[case]).sum() + (tied.sum() + 1) / 2, score[case] - logsumexp(score))
-            )
+            found.append(((score[~tied] > score[case]).sum() + (tied.sum() + 1) / 2, score[case] - logsumexp(score)))
     return np.array(found).T

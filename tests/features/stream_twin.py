@@ -111,9 +111,7 @@ class Stream:
             network=self.kind,
             two_mode=self.two_mode,
             infer_entry=self.inferred,
-            pairs=pa.Table.from_pylist(
-                [{"sender": ids[s], "receiver": ids[r], "distance": x} for s, r, x in pairs]
-            )
+            pairs=pa.Table.from_pylist([{"sender": ids[s], "receiver": ids[r], "distance": x} for s, r, x in pairs])
             if pairs
             else None,
             changes=pa.Table.from_pylist([{"time": t, "id": ids[i], "size": x} for t, i, x in self.changes])
@@ -130,9 +128,7 @@ class Stream:
     def shards(self, root, statistics, resources=ONE, vectors=False, **options):
         network = self.store(root, **options)
         vectors = self.store_vectors(network, root) if vectors else None
-        return network, build_shards(
-            network, vectors, self.sample, tuple(statistics), root / "shards", resources
-        )
+        return network, build_shards(network, vectors, self.sample, tuple(statistics), root / "shards", resources)
 
     def present(self, node, t):
         entered = self.entry[node] < t if self.kind == "citation" or self.inferred else self.entry[node] <= t
@@ -207,9 +203,7 @@ class Stream:
             "time_since_sent": lambda: since(lambda a, b: a == s),
             "time_since_pair": lambda: since(lambda a, b: (a, b) == (s, r)),
             "time_since_reverse": lambda: since(lambda a, b: (a, b) == (r, s)),
-            "class_jaccard": lambda: compare(
-                self.classes(s), self.classes(r), lambda a, b: len(a & b) / len(a | b)
-            ),
+            "class_jaccard": lambda: compare(self.classes(s), self.classes(r), lambda a, b: len(a & b) / len(a | b)),
             "sender.size": lambda: size(s),
             "receiver.size": lambda: size(r),
             "sender.team": lambda: team[s],
@@ -243,12 +237,8 @@ def make_stream(
     events, seen = [], set()
     for _ in range(50 * n_events):
         s, r = map(int, rng.integers(0, n, 2))
-        t = float(
-            entry[s] + (rng.random() < 0.3) * 2 if kind == "citation" else rng.integers(0, n_times) + 0.5
-        )
-        fits = (
-            s != r and max(entry[[s, r]]) <= t <= min(exit_[[s, r]]) and (kind != "citation" or entry[r] < t)
-        )
+        t = float(entry[s] + (rng.random() < 0.3) * 2 if kind == "citation" else rng.integers(0, n_times) + 0.5)
+        fits = s != r and max(entry[[s, r]]) <= t <= min(exit_[[s, r]]) and (kind != "citation" or entry[r] < t)
         if fits and (kind == "repeated" or (s, r) not in seen) and (not two_mode or (s % 2, r % 2) == (0, 1)):
             seen.add((s, r))
             copies = 1 + 2 * (kind == "repeated" and rng.random() < 0.1)
@@ -273,9 +263,7 @@ def make_stream(
     changes = [(float(t) + 0.5, int(rng.integers(n)), float(rng.integers(9))) for t in range(2, n_times, 2)]
     if not side_tables:
         pairs, changes = {}, []
-    return Stream(
-        kind, entry, exit_, events, attributes, vectors, pairs, changes, two_mode, inferred, Sample(**sample)
-    )
+    return Stream(kind, entry, exit_, events, attributes, vectors, pairs, changes, two_mode, inferred, Sample(**sample))
 
 
 def read_rows(network, shards):

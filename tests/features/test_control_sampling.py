@@ -83,16 +83,10 @@ def test_controls_are_uniform_within_their_stratum(stored, setting, design):
     cases = cases.take(np.full(20_000, cases.time.size - 1))._replace(event=np.arange(20_000))
     members, t = Sampler(risk).draw(cases), cases.time[0]
     case = number[cases.sender[0]], number[cases.receiver[0]]
-    drawn = Counter(
-        zip(number[members.sender[:, 1:]].ravel(), number[members.receiver[:, 1:]].ravel(), strict=True)
-    )
+    drawn = Counter(zip(number[members.sender[:, 1:]].ravel(), number[members.receiver[:, 1:]].ravel(), strict=True))
     tested = 0
     for stratum in (False, True):
-        others = [
-            pair
-            for pair in stream.risk_set(case[0], t)
-            if pair != case and inside(stream, pair, t) == stratum
-        ]
+        others = [pair for pair in stream.risk_set(case[0], t) if pair != case and inside(stream, pair, t) == stratum]
         if len(others) > 1:
             tested += 1
             assert stats.chisquare([drawn[pair] for pair in others]).pvalue > 1e-4

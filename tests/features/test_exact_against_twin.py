@@ -73,9 +73,7 @@ def test_the_partial_likelihood_equals_brute_force_however_large_the_coefficient
 @pytest.mark.parametrize("terms", ["nodes", "dense"])
 def test_cox_finds_the_maximum_and_its_errors(stored, setting, terms):
     stream, network = stored(setting)
-    summary = fit_exact(
-        network, None, stream.sample, Model(kind="cox", terms=tuple(TERMS[terms])), ONE
-    ).summary()
+    summary = fit_exact(network, None, stream.sample, Model(kind="cox", terms=tuple(TERMS[terms])), ONE).summary()
     coefficients = summary["coefficients"].values()
     beta = np.array([row["estimate"] for row in coefficients])
     log_likelihood, residuals, information = twin.cox(twin.expand(stream, summary["coefficients"]), beta)
@@ -102,9 +100,7 @@ def test_aalen_equals_least_squares_on_the_expanded_table(stored, setting, terms
     assert_allclose(fit.increments, increments, rtol=1e-6, atol=1e-8)
     assert_allclose(fit.variances, variances, rtol=1e-6, atol=1e-8)
     assert fit.summary()["times_skipped"] == np.isnan(increments[:, 0]).sum()
-    assert_allclose(
-        [row["estimate"] for row in fit.summary()["coefficients"].values()], np.nansum(increments, 0)
-    )
+    assert_allclose([row["estimate"] for row in fit.summary()["coefficients"].values()], np.nansum(increments, 0))
 
 
 def test_vector_products_share_one_indicator_of_a_missing_vector(tmp_path):
@@ -115,9 +111,7 @@ def test_vector_products_share_one_indicator_of_a_missing_vector(tmp_path):
     names = [f"vector_product[v{j}]" for j in range(3)]
     assert list(fit.summary()["coefficients"]) == [*names, "missing(vector_product)", "inertia:time"]
     columns = [*names, "missing(vector_product[v0])", "inertia:time"]
-    assert fit.summary()["log_likelihood"] == pytest.approx(
-        twin.cox(twin.expand(stream, columns), fit.estimate)[0]
-    )
+    assert fit.summary()["log_likelihood"] == pytest.approx(twin.cox(twin.expand(stream, columns), fit.estimate)[0])
 
 
 @pytest.mark.parametrize(("kind", "fit_class"), [("cox", CoxFit), ("aalen", AalenFit)])
@@ -167,9 +161,7 @@ def test_a_term_that_cannot_be_estimated_is_named(stored, kind):
 def test_a_senders_own_term_is_refused_when_the_sender_is_fixed(stored):
     stream, network = stored("receiver choice")
     with pytest.raises(InputError, match=r"'log1p\(sender_outdegree\)' is constant"):
-        fit_exact(
-            network, None, stream.sample, Model(kind="cox", terms=("log1p(sender_outdegree)", "inertia")), ONE
-        )
+        fit_exact(network, None, stream.sample, Model(kind="cox", terms=("log1p(sender_outdegree)", "inertia")), ONE)
 
 
 def test_a_fit_past_the_limit_is_refused_and_points_to_sampling(stored, monkeypatch):

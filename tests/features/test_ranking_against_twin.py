@@ -83,9 +83,7 @@ def test_the_ranked_sample_depends_on_the_seed_and_not_on_the_partitions(tmp_pat
         Model(kind="aalen", terms=("receiver_indegree",)),
     )
     found = [
-        evaluate(
-            stream.store(tmp_path / f"{size}", size), None, sample, model, Evaluate(events=25), tmp_path, ONE
-        )
+        evaluate(stream.store(tmp_path / f"{size}", size), None, sample, model, Evaluate(events=25), tmp_path, ONE)
         for size, sample in [(30, stream.sample), (999, stream.sample), (999, replace(stream.sample, seed=1))]
     ]
     assert 25 <= found[0].counts["events_ranked"] < found[0].counts["events_tested"]

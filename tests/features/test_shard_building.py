@@ -9,9 +9,7 @@ from stream_twin import COUNTING, SETTINGS, assert_same_rows, make_stream, read_
 from remscale.features import build, history
 from remscale.pipeline.resources import Resources
 
-STATISTICS = [
-    name + options for name in COUNTING for options in ("(window=3)", "(half_life=5, weighted=true)")
-]
+STATISTICS = [name + options for name in COUNTING for options in ("(window=3)", "(half_life=5, weighted=true)")]
 STATISTICS += ["receiver_indegree", "time_since_received", "class_jaccard", "receiver.team", "receiver_age"]
 PLUGIN = """
 from remscale.features.terms import Term, build_term, term
@@ -34,18 +32,14 @@ def test_rows_depend_on_neither_order_partitions_blocks_nor_workers(tmp_path, mo
     stream = make_stream(**SETTINGS[setting], controls=3, counter_match=design)
     expected = read_rows(*stream.shards(tmp_path / "whole", STATISTICS, partition_events=10**6))
     order = np.random.default_rng(0).permutation(len(stream.events))
-    built = stream.shards(
-        tmp_path / "cut", STATISTICS, Resources(workers=3), partition_events=12, order=order
-    )
+    built = stream.shards(tmp_path / "cut", STATISTICS, Resources(workers=3), partition_events=12, order=order)
     assert len(built[0].partitions) > 4
     assert_same_rows(read_rows(*built), expected)
 
     monkeypatch.setattr(history, "CHUNK_EVENTS", 5)
     monkeypatch.setattr(build, "CHUNK_EVENTS", 3)
     monkeypatch.setattr(build, "_BATCH_MEMBERS", 8)
-    assert_same_rows(
-        read_rows(*stream.shards(tmp_path / "blocks", STATISTICS, partition_events=50)), expected
-    )
+    assert_same_rows(read_rows(*stream.shards(tmp_path / "blocks", STATISTICS, partition_events=50)), expected)
 
 
 @pytest.mark.parametrize("setting", ["citation", "repeated", "first contact"])
@@ -65,9 +59,7 @@ def test_a_refresh_starts_from_the_saved_state_and_reads_no_early_events(tmp_pat
     statistics = ["receiver_indegree", "sender_outdegree(half_life=2)", "time_since_received"]
     early, _ = stream.shards(tmp_path / "grown", statistics, partition_events=12, until=13)
     read, original = [], history._read_events
-    monkeypatch.setattr(
-        history, "_read_events", lambda *given: read.append(given[1].partition) or original(*given)
-    )
+    monkeypatch.setattr(history, "_read_events", lambda *given: read.append(given[1].partition) or original(*given))
     grown = read_rows(*stream.shards(tmp_path / "grown", statistics, partition_events=12))
     assert min(read) >= len(early.partitions) - 1 > 2
     assert_same_rows(grown, read_rows(*stream.shards(tmp_path / "fresh", statistics)))
@@ -104,18 +96,12 @@ def test_a_plugin_term_runs_on_a_cluster_and_an_edit_redoes_its_shards(tmp_path)
         "text_similarity",
     ]
     rows = read_rows(*stream.shards(tmp_path / "local", statistics, vectors=True))
-    np.testing.assert_array_equal(
-        rows[statistics[0]], 2 * (rows["receiver_indegree"] - rows["sender_indegree"])
-    )
+    np.testing.assert_array_equal(rows[statistics[0]], 2 * (rows["receiver_indegree"] - rows["sender_indegree"]))
 
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
         resources = Resources(scheduler=cluster.scheduler_address)
-        assert_same_rows(
-            read_rows(*stream.shards(tmp_path / "cluster", statistics, resources, vectors=True)), rows
-        )
+        assert_same_rows(read_rows(*stream.shards(tmp_path / "cluster", statistics, resources, vectors=True)), rows)
 
     plugin.write_text(PLUGIN % "+")
     rows = read_rows(*stream.shards(tmp_path / "local", statistics, vectors=True))
-    np.testing.assert_array_equal(
-        rows[statistics[0]], 2 * (rows["receiver_indegree"] + rows["sender_indegree"])
-    )
+    np.testing.assert_array_equal(rows[statistics[0]], 2 * (rows["receiver_indegree"] + rows["sender_indegree"]))

@@ -60,19 +60,13 @@ def test_a_term_lists_every_member_that_changes(tmp_path):
     history = History(stream.store(tmp_path))
     sender, receiver = np.nonzero(~np.eye(stream.n, dtype=bool))
     query, times = (sender.astype(np.int32), receiver.astype(np.int32)), np.arange(3.5, 19)
-    for statistic in [name + options for name in COUNTING for options in ("", "(window=3)")] + [
-        "sender.size"
-    ]:
+    for statistic in [name + options for name in COUNTING for options in ("", "(window=3)")] + ["sender.size"]:
         built = build_term(statistic, history)
         member = {"sender": sender, "receiver": receiver, "sparse": sender << 32 | receiver}[built.scope]
         values = np.nan_to_num([built.values(*query, np.full(sender.size, t)) for t in times], nan=-1)
-        step, place = np.nonzero(
-            np.diff(values, axis=0, prepend=0 if built.scope == "sparse" else values[:1])
-        )
+        step, place = np.nonzero(np.diff(values, axis=0, prepend=0 if built.scope == "sparse" else values[:1]))
         assert step.size
-        assert set(zip(step, member[place], strict=True)) <= set(zip(*built.changes(times), strict=True)), (
-            statistic
-        )
+        assert set(zip(step, member[place], strict=True)) <= set(zip(*built.changes(times), strict=True)), statistic
 
 
 def test_the_year_of_dated_nodes_is_the_calendar_year(tmp_path):

@@ -56,15 +56,11 @@ def write(root, values, *, parts=1, columns=None, n_members=None, **fields):
             values={name: np.where(real, array, array[0])[:, rows] for name, array in values.items()},
         )
         written.append(
-            folder.write(
-                f"shard-{digest(int(rows[0]))}.parquet", lambda path, part=part: write_shard(path, part)
-            )
+            folder.write(f"shard-{digest(int(rows[0]))}.parquet", lambda path, part=part: write_shard(path, part))
         )
     known = {column.name: column for column in columns or ()}
     columns = [known.get(name, Column(name, name)) for name in values]
-    return commit_shards(
-        folder, digest(str(root)), written, columns, members=members, dated=False, history_only=0
-    )
+    return commit_shards(folder, digest(str(root)), written, columns, members=members, dated=False, history_only=0)
 
 
 def fields_of(block):
@@ -117,9 +113,7 @@ def patent_shards(root):
     with gzip.open(PATENTS, "rt") as file:
         rows = list(csv.DictReader(file))
     names = ("rec_pub_year", "lag", "rec_outd", "sim", "jac_sim", "cumu_cit_rec", "tfe")
-    values = {
-        name: np.array([[float(row[name + end]) for row in rows] for end in ("", "_2")]) for name in names
-    }
+    values = {name: np.array([[float(row[name + end]) for row in rows] for end in ("", "_2")]) for name in names}
     return write(root, values, cluster=np.unique([row["sender"] for row in rows], return_inverse=True)[1])
 
 

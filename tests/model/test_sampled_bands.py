@@ -41,18 +41,14 @@ def test_bootstrap_replicates_equal_separate_refits(tmp_path):
     for replicate in (0, 19):
         weights = bands.resample_weights(loaded.likelihood.encoder.n_clusters, 1, replicate)
         refit = fit_linear(loaded.likelihood.weighted(weights))
-        assert np.all(
-            abs(point.table + changes[replicate] - refit.estimate) < 0.1 * np.sqrt(np.diag(refit.covariance))
-        )
+        assert np.all(abs(point.table + changes[replicate] - refit.estimate) < 0.1 * np.sqrt(np.diag(refit.covariance)))
 
 
 def test_the_kinds_of_band_agree_in_width(tmp_path):
     shards = two_curves(tmp_path, 10_000)[0]
     sandwich = width(fit(shards))
     assert width(fit(shards, bands="bootstrap")) == pytest.approx(sandwich, rel=0.15)
-    assert width(fit(shards, bands="gp")) == pytest.approx(
-        sandwich, rel=0.5
-    )  # five refits are a small sample
+    assert width(fit(shards, bands="gp")) == pytest.approx(sandwich, rel=0.5)  # five refits are a small sample
     assert np.isnan(width(fit(shards, bands="none")))
 
 

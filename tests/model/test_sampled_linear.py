@@ -94,9 +94,7 @@ def test_terms_that_separate_only_together_are_named(awkward):
 
 def test_a_column_far_from_zero_loses_no_precision(awkward):
     near, far = (fit(awkward, "linear", name) for name in ("x", "unix"))
-    assert far.summary()["coefficients"]["unix"] == pytest.approx(
-        near.summary()["coefficients"]["x"], rel=1e-6
-    )
+    assert far.summary()["coefficients"]["unix"] == pytest.approx(near.summary()["coefficients"]["x"], rel=1e-6)
     assert_allclose(far.effects()["estimate"], near.effects()["estimate"], atol=1e-4)
 
 
@@ -130,9 +128,7 @@ def test_each_element_of_a_vector_gets_a_coefficient_in_any_kind(tmp_path):
     columns = [Column(f"v[{k}]", "v") for k in range(14)]
     shards = write(tmp_path, choose_cases(rng, values, values["v[3]"].copy()), columns=columns)
     result = fit(shards)
-    assert_allclose(
-        [row["estimate"] for row in result.summary()["coefficients"].values()], np.eye(14)[3], atol=0.15
-    )
+    assert_allclose([row["estimate"] for row in result.summary()["coefficients"].values()], np.eye(14)[3], atol=0.15)
     assert len(result.figure().axes) == 2
 
 

@@ -21,9 +21,7 @@ def events_of(batches):
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
-@pytest.mark.parametrize(
-    ("ranks", "workers", "batch_size"), [(1, 0, 64), (3, 0, 7), (2, 3, 100), (7, 0, 5000)]
-)
+@pytest.mark.parametrize(("ranks", "workers", "batch_size"), [(1, 0, 64), (3, 0, 7), (2, 3, 100), (7, 0, 5000)])
 def test_each_event_comes_once_an_epoch(data, ranks, workers, batch_size):
     seen = []
     for rank in range(ranks):

@@ -101,9 +101,7 @@ def test_a_mixed_model_recovers_every_part(mixed):
     dense = abs(surface["x2"]) < 2
     assert (surface["estimate"] - 1.5 * (surface["x"] - a) * (np.tanh(surface["x2"]) - c))[dense].std() < 0.08
     assert curve(result, "g")["level"].tolist() == ["red", "green", "$blue$"]
-    assert summary["log_likelihood"] == pytest.approx(
-        log_likelihoods(result.score(values) + offset).sum(), abs=0.1
-    )
+    assert summary["log_likelihood"] == pytest.approx(log_likelihoods(result.score(values) + offset).sum(), abs=0.1)
 
 
 def test_a_saved_model_is_the_same_and_draws(mixed, tmp_path):
@@ -142,9 +140,7 @@ def test_year_is_held_to_no_trend_and_age_carries_it(tmp_path, kind, declared):
     now = rng.uniform(20, 40, 30_000)
     age = rng.uniform(0, 20, (2, 30_000))
     values = {"first": age, "second": np.floor(now - age)}
-    values = choose_cases(
-        rng, values, 0.5 * np.cos(values["second"] / 5) + 0.05 * values["second"] - 0.1 * age
-    )
+    values = choose_cases(rng, values, 0.5 * np.cos(values["second"] / 5) + 0.05 * values["second"] - 0.1 * age)
     roles = [Column("first", "first", role="age"), Column("second", "second", role="year")]
     result = fit(write(tmp_path, values, columns=roles if declared else None), kind)
     year = values["second"][1]
@@ -157,9 +153,7 @@ def test_year_is_held_to_no_trend_and_age_carries_it(tmp_path, kind, declared):
 def test_partitions_threads_and_streaming_do_not_change_the_fit(plain, tmp_path):
     settings = Model(device="cpu")
     result = fit_sampled(plain[0], settings, ONE)
-    assert_array_equal(
-        fit_sampled(plain[0], settings, Resources(workers=3, memory_bytes=10**8)).table, result.table
-    )
+    assert_array_equal(fit_sampled(plain[0], settings, Resources(workers=3, memory_bytes=10**8)).table, result.table)
     assert distance(result, fit_sampled(two_curves(tmp_path, parts=1)[0], settings, ONE)) < 0.1
 
 
@@ -169,8 +163,7 @@ def test_a_pilot_start_reaches_the_same_fit(tmp_path, monkeypatch):
     monkeypatch.setattr(likelihood, "_LONG_PASS_EVENTS", 2000)
     piloted = fit(shards, "spline", *MIXED)
     assert (
-        piloted.summary()["convergence"]["log_likelihoods"][0]
-        > direct.summary()["convergence"]["log_likelihoods"][0]
+        piloted.summary()["convergence"]["log_likelihoods"][0] > direct.summary()["convergence"]["log_likelihoods"][0]
     )
     assert distance(direct, piloted) < 0.3
 

@@ -59,16 +59,11 @@ def test_likelihood_equals_direct_evaluation(mixed):
 def test_gradient_equals_finite_differences(mixed):
     loaded, _, table, _, _ = mixed
     rng = np.random.default_rng(2)
-    likelihood = loaded.likelihood.weighted(
-        rng.poisson(1, loaded.likelihood.encoder.n_clusters).astype(np.uint8)
-    )
+    likelihood = loaded.likelihood.weighted(rng.poisson(1, loaded.likelihood.encoder.n_clusters).astype(np.uint8))
     for cells in loaded.plan.design.cells.values():
         direction = np.zeros(len(table))
         direction[cells] = rng.normal(size=cells.stop - cells.start)
-        rise = (
-            likelihood.gradient(table + 1e-5 * direction)[0]
-            - likelihood.gradient(table - 1e-5 * direction)[0]
-        )
+        rise = likelihood.gradient(table + 1e-5 * direction)[0] - likelihood.gradient(table - 1e-5 * direction)[0]
         assert likelihood.gradient(table)[1] @ direction == pytest.approx(rise / 2e-5, rel=1e-5)
 
 
@@ -104,9 +99,7 @@ def test_information_equals_differences_of_the_gradient(mixed, backend, share):
         move = basis.table(direction)
         fall = likelihood.gradient(table - 1e-5 * move)[1] - likelihood.gradient(table + 1e-5 * move)[1]
         # Rounding to knots costs about a percent, and some 5,000 draws several.
-        assert direction @ information @ direction == pytest.approx(
-            fall @ move / 2e-5, rel=0.1 if share < 1 else 0.02
-        )
+        assert direction @ information @ direction == pytest.approx(fall @ move / 2e-5, rel=0.1 if share < 1 else 0.02)
 
 
 def torch_twin(loaded, device, room_bytes=10**9):
@@ -147,9 +140,7 @@ def test_table_path_agrees_with_networks_run_on_every_event(tmp_path):
     slow = filler.per_event_log_likelihood(torch.tensor(np.array(list(values.values())).T))
     effects = networks(filler.inputs, networks.parameters())
     assert effects.std(1).min() > 0.3
-    fast, ascent = loaded.likelihood.batch_gradient(
-        loaded.likelihood.encoder.read(0), filler.table(effects.detach())
-    )
+    fast, ascent = loaded.likelihood.batch_gradient(loaded.likelihood.encoder.read(0), filler.table(effects.detach()))
     (expected,) = torch.autograd.grad(slow, networks.flat)
     (gradient,) = torch.autograd.grad((effects * filler.pull_back(ascent)).sum(), networks.flat)
     assert float(fast) == pytest.approx(float(slow.detach()), rel=1e-4)

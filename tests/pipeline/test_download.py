@@ -31,8 +31,7 @@ class Hosts:
     def __init__(self):
         self.files = {f"{name}.tsv.zip": zipped(name) for name in TABLES}
         self.weeks = {
-            name: zipped(name)
-            for name in ("ipg251230.zip", "ipg260106.zip", "ipg260106_r1.zip", "ipg260113.zip")
+            name: zipped(name) for name in ("ipg251230.zip", "ipg260106.zip", "ipg260106_r1.zip", "ipg260113.zip")
         }
         self.release, self.faults, self.requests = "2026-04-10 09:00:00", [], []
         hosts = self
@@ -40,9 +39,7 @@ class Hosts:
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 hosts.requests.append((self.server, self.path, self.headers))
-                status, headers, body = (hosts.portal if self.server is hosts.servers[0] else hosts.storage)(
-                    self
-                )
+                status, headers, body = (hosts.portal if self.server is hosts.servers[0] else hosts.storage)(self)
                 self.send_response(status)
                 for name, value in ({"Content-Length": len(body)} | headers).items():
                     self.send_header(name, value)
@@ -80,9 +77,7 @@ class Hosts:
         start = int(request.headers.get("Range", "bytes=0-")[6:-1]) if fault != "no ranges" else 0
         if fault == "busy":
             return 429, {"Retry-After": 0}, b""
-        rest = {"page": b"<html>Sign in</html>", "corrupt": body[:99] + b"?" + body[100:]}.get(
-            fault, body[start:]
-        )
+        rest = {"page": b"<html>Sign in</html>", "corrupt": body[:99] + b"?" + body[100:]}.get(fault, body[start:])
         return 206 if start else 200, {"Content-Length": len(rest)}, rest[:5000] if fault == "cut" else rest
 
 
@@ -123,7 +118,7 @@ def test_the_keyless_release_arrives_whole_and_only_once(hosts, tmp_path, faults
 
 def test_retries_are_capped_and_a_later_run_resumes(hosts, tmp_path):
     hosts.faults = [None, "cut", *["busy"] * 20]
-    with pytest.raises(InputError, match="g_us_patent_citation.tsv.zip could not be fetched.*429"):
+    with pytest.raises(InputError, match=r"g_us_patent_citation.tsv.zip could not be fetched.*429"):
         download(hosts, tmp_path)
     assert len(hosts.requests) == 1 + transfer.ATTEMPTS
     assert not list(tmp_path.glob("*.zip"))

@@ -26,10 +26,7 @@ def release():
 def snapshot(release, tmp_path_factory):
     folder = tmp_path_factory.mktemp("snapshot")
     release.write_tables(folder)
-    tables = {
-        path.stem: pd.read_csv(path, sep="\t", dtype=str, keep_default_na=False)
-        for path in folder.glob("*.tsv")
-    }
+    tables = {path.stem: pd.read_csv(path, sep="\t", dtype=str, keep_default_na=False) for path in folder.glob("*.tsv")}
     return tables, stored(folder, format="patentsview", class_level="group")
 
 
@@ -40,9 +37,7 @@ def tsv(rows):
 def tiny(folder, cited, patents=(), **keys):
     rows = [("5000001", "utility", "1991-03-19", 0), ("9000000", "utility", "2015-04-07", ""), *patents]
     (folder / "g_patent.tsv").write_text(PATENTS + tsv(rows))
-    (folder / "g_us_patent_citation.tsv").write_text(
-        CITATIONS + tsv(("9000000", c, "0000-00-00", "") for c in cited)
-    )
+    (folder / "g_us_patent_citation.tsv").write_text(CITATIONS + tsv(("9000000", c, "0000-00-00", "") for c in cited))
     return stored(folder, format="patentsview", **keys)
 
 
@@ -95,9 +90,7 @@ def test_fastpat_gives_the_same_store(snapshot, tmp_path):
     ]
     pairs += [(pairs[-1][0], "2014"), (pairs[-1][0], "20170123")]
     pd.DataFrame(pairs, columns=["src", "dst"]).to_csv(tmp_path / "grant_cite.csv", index=False)
-    codes = (
-        ipc.section + ipc.ipc_class.str.zfill(2) + ipc.subclass + ipc.main_group.str.zfill(3) + "//00"
-    ).str.lower()
+    codes = (ipc.section + ipc.ipc_class.str.zfill(2) + ipc.subclass + ipc.main_group.str.zfill(3) + "//00").str.lower()
     pd.DataFrame({"patnum": ipc.patent_id, "ipc": codes}).to_csv(tmp_path / "grant_ipc.csv", index=False)
     found = stored(tmp_path, format="fastpat", class_level="group")
     assert found["set_aside"].pop("published_application") == 2
@@ -109,8 +102,7 @@ def test_nber_gives_the_same_events(snapshot, tmp_path):
     grants = tables["g_patent"].query("patent_type == 'utility'")
     days = (pd.to_datetime(grants.patent_date) - pd.Timestamp("1960-01-01")).dt.days
     (tmp_path / "apat63_99.txt").write_text(
-        '"PATENT","GDATE","NCLASS"\n'
-        + "".join(f"{p},{d},2\n" for p, d in zip(grants.patent_id, days, strict=True))
+        '"PATENT","GDATE","NCLASS"\n' + "".join(f"{p},{d},2\n" for p, d in zip(grants.patent_id, days, strict=True))
     )
     cites = tables["g_us_patent_citation"]
     (tmp_path / "cite75_99.txt").write_text(
@@ -224,9 +216,7 @@ def test_fastpat_check_digits_are_removed(tmp_path):
 
 def test_xml_skips_other_documents_and_never_loads_an_entity(tmp_path):
     (tmp_path / "secret.txt").write_text("secret")
-    cited = [
-        {"citation_patent_id": n, "citation_category": ""} for n in ("5000001", "2014/0123456", "20140123456")
-    ]
+    cited = [{"citation_patent_id": n, "citation_category": ""} for n in ("5000001", "2014/0123456", "20140123456")]
     old = grant_xml({"patent_id": "5000001", "patent_date": "1991-03-19"}, [], [], "A b")
     new = grant_xml({"patent_id": "9000000", "patent_date": "2015-04-07"}, cited, [], "A TEXT")
     new = new.replace("[ ]", f'[<!ENTITY x SYSTEM "{tmp_path}/secret.txt">]')
@@ -241,7 +231,7 @@ def test_xml_skips_other_documents_and_never_loads_an_entity(tmp_path):
     assert found["nodes"]["5000001"]["text_key"] == found["nodes"]["9000000"]["text_key"]
     assert read("&x;")["nodes"]["9000000"]["text_key"] != read("secret")["nodes"]["9000000"]["text_key"]
     (tmp_path / "ipg150407.xml").write_text(old + new[:-30])
-    with pytest.raises(InputError, match="ipg150407.xml: document 2 .* cut off"):
+    with pytest.raises(InputError, match=r"ipg150407.xml: document 2 .* cut off"):
         stored(tmp_path / "ipg150407.xml", format="uspto-xml")
 
 
@@ -281,9 +271,7 @@ def test_filters_restrict_the_modelled_events_and_not_the_history(release, snaps
 
 def test_a_table_of_assignees_measures_self_citation(tmp_path):
     tiny(tmp_path, ["5000001", "5000002"], [("5000002", "utility", "1991-03-19", 0)])
-    owners = pd.DataFrame(
-        {"patent_id": ["09000000", "9000000", "5000001", "5000002"], "assignee": [1, 2, 2, 3]}
-    )
+    owners = pd.DataFrame({"patent_id": ["09000000", "9000000", "5000001", "5000002"], "assignee": [1, 2, 2, 3]})
     study = Study.from_tables(tmp_path, format="patentsview", nodes=owners, terms=["overlap(assignee)"])
     assert exported(study).query("case == 1")["overlap(assignee)"].tolist() == [1, 0]
     assert contents(study.run("ingest").network)["nodes"]["9000000"]["assignee"] == "1;2"

@@ -78,9 +78,7 @@ def test_packed_files_workbooks_and_parquet_equal_the_clean_file(tmp_path):
 def test_edge_lists_need_no_header(tmp_path):
     expected = [("1", "2", 10), ("2", "3", 11)]
     assert events_of(tmp_path / "e.txt", "# FromNodeId\tToNodeId\n1\t2\t10\n2\t3\t11\n") == expected
-    konect = events_of(
-        tmp_path / "e.txt", "% asym\n1 2 1 10\n2 3 1 11\n", header=["sender", "receiver", "n", "time"]
-    )
+    konect = events_of(tmp_path / "e.txt", "% asym\n1 2 1 10\n2 3 1 11\n", header=["sender", "receiver", "n", "time"])
     assert konect == expected
 
 

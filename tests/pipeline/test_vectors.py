@@ -22,11 +22,7 @@ def embedded(**keys):
 
 @pytest.mark.parametrize("form", ["columns", "lists", "csv", "float16"])
 def test_cosines_match_the_given_vectors_and_missing_is_not_zero(tmp_path, form):
-    given = (
-        np.random.default_rng(0)
-        .standard_normal((N, 384))
-        .astype("float16" if form == "float16" else "float64")
-    )
+    given = np.random.default_rng(0).standard_normal((N, 384)).astype("float16" if form == "float16" else "float64")
     given[3], given[5] = 0, np.nan
     order = np.random.default_rng(1).permutation(N - 1)
     ids, rows = [IDS[i] for i in order], given[order]

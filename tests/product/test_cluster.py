@@ -44,15 +44,13 @@ def test_a_cluster_that_loses_a_worker_gives_the_rows_of_a_local_run(tmp_path, t
     ]
     commands = [["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * 2]
     processes = [
-        subprocess.Popen(
-            [sys.executable, "-m", "dask", *command, *common], cwd=tmp_path, stderr=subprocess.DEVNULL
-        )
+        subprocess.Popen([sys.executable, "-m", "dask", *command, *common], cwd=tmp_path, stderr=subprocess.DEVNULL)
         for command in commands
     ]
     try:
         wait_for(lambda: contact.exists() and contact.read_text().endswith("}"))
         address = json.loads(contact.read_text())["address"]
-        with Client(address) as client, ThreadPoolExecutor(1) as pool:
+        with Client(address, set_as_default=False) as client, ThreadPoolExecutor(1) as pool:
             client.wait_for_workers(2, timeout=120)
             study = Study.open(path, scheduler=address)
             running = pool.submit(study.run, "features")
@@ -60,17 +58,13 @@ def test_a_cluster_that_loses_a_worker_gives_the_rows_of_a_local_run(tmp_path, t
             processes[1].kill()
             assert not (study.out / "shards" / "manifest.json").exists()
             running.result()
-            used = client.run(
-                lambda: {"remscale.features.embedding", "remscale.features.build"} <= sys.modules.keys()
-            )
+            used = client.run(lambda: {"remscale.features.embedding", "remscale.features.build"} <= sys.modules.keys())
             assert list(used.values()) == [True]
     finally:
         for process in processes:
             process.kill()
             process.wait()
-    local = Study(
-        replace(study.settings, run=replace(study.settings.run, scheduler=None)), tmp_path / "local"
-    )
+    local = Study(replace(study.settings, run=replace(study.settings.run, scheduler=None)), tmp_path / "local")
     pd.testing.assert_frame_equal(exported(study), exported(local), check_exact=True)
 
 

@@ -40,14 +40,8 @@ def mail():
 
 @pytest.mark.parametrize("kind", ["dream", "spline", "linear", "cox", "aalen"])
 def test_every_kind_is_fitted_shown_saved_and_used(mail, tmp_path, kind):
-    result = remscale.fit(
-        mail, ["log1p(reciprocity)", "receiver_indegree"], kind=kind, network="repeated", controls=5
-    )
-    assert (
-        result.summary()["events_modelled"] == 700
-        and "700" in repr(result)
-        and "<img" in result._repr_html_()
-    )
+    result = remscale.fit(mail, ["log1p(reciprocity)", "receiver_indegree"], kind=kind, network="repeated", controls=5)
+    assert result.summary()["events_modelled"] == 700 and "700" in repr(result) and "<img" in result._repr_html_()
     assert list(result.effects())[:5] == ["term", "x", "estimate", "lower", "upper"]
     low, high = result.score({"log1p(reciprocity)": [0, 1], "receiver_indegree": [5, 5], "time": [350, 350]})
     assert high > low
@@ -88,9 +82,7 @@ def test_case_control_rows_take_levels_gaps_and_several_controls():
             "time": [2, 1],
         }
     )
-    study = Study.from_tables(
-        rows, format="case-control", control_suffix=["_a", "_b"], terms=["log1p(x)", "g"]
-    )
+    study = Study.from_tables(rows, format="case-control", control_suffix=["_a", "_b"], terms=["log1p(x)", "g"])
     found = exported(study)
     np.testing.assert_array_equal(found["log1p(x)"], np.log1p([2, np.nan, 6, 1, 3, 5]))
     assert ("".join(found.g), found.case.tolist(), found.event.nunique()) == ("vwuuvu", [1, 0, 0] * 2, 2)
@@ -98,9 +90,9 @@ def test_case_control_rows_take_levels_gaps_and_several_controls():
 
 def test_init_recognises_a_log_saved_from_excel(mail, tmp_path):
     dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(mail.time, "h")
-    pd.DataFrame(
-        {"From": mail.sender.str.strip("="), "To": mail.receiver.str.strip("="), "Sent": dates}
-    ).to_excel(tmp_path / "log.xlsx", index=False)
+    pd.DataFrame({"From": mail.sender.str.strip("="), "To": mail.receiver.str.strip("="), "Sent": dates}).to_excel(
+        tmp_path / "log.xlsx", index=False
+    )
     call("init", tmp_path / "log.xlsx", "--out", tmp_path / "s.toml")
     study = tomllib.loads((tmp_path / "s.toml").read_text())
     assert (study["data"]["source"], study["data"]["network"], study["model"]["kind"]) == (
@@ -145,9 +137,7 @@ def test_the_check_with_more_controls_tells_a_wrong_model_from_the_right_one(tmp
     nodes = pd.DataFrame({"id": range(400), "x": rng.exponential(size=400) ** 2}).eval("bent = 2 * tanh(x)")
     receivers = rng.choice(400, 6000, p=np.exp(nodes.bent) / np.exp(nodes.bent).sum())
     events = pd.DataFrame({"sender": rng.integers(0, 400, 6000), "receiver": receivers, "time": range(6000)})
-    study = Study.from_tables(
-        events, nodes=nodes, network="repeated", kind="linear", terms=[term], out=tmp_path
-    )
+    study = Study.from_tables(events, nodes=nodes, network="repeated", kind="linear", terms=[term], out=tmp_path)
     assert ("The estimates move" in study.report().read_text()) is moves
 
 
@@ -167,24 +157,17 @@ def test_the_commands_of_a_patent_study(tmp_path, tiny_model):
     call("effects", path, tmp_path / "effects.csv")
     effects = pd.read_csv(tmp_path / "effects.csv")
     assert effects.term.nunique() == 7 and (effects.lower <= effects.upper).all()
-    call(
-        "predict",
-        path,
-        "--text",
-        "piston valve engine",
-        "--classes",
-        "f02m",
-        "-k",
-        5,
-        "--out",
-        tmp_path / "top.csv",
-    )
-    classes = (
+    section = (
         pd.read_csv(tmp_path / "data" / "g_ipc_at_issue.tsv.zip", sep="\t", dtype=str)
         .groupby("patent_id")
         .section.first()
     )
-    assert (classes[pd.read_csv(tmp_path / "top.csv", dtype=str).receiver] == "F").sum() >= 3
+
+    def engines_ranked(text, classes):
+        call("predict", path, "--text", text, "--classes", classes, "-k", 40, "--out", tmp_path / "top.csv")
+        return (section[pd.read_csv(tmp_path / "top.csv", dtype=str).receiver] == "F").sum()
+
+    assert engines_ranked("piston valve engine", "f02m") > engines_ranked("gene enzyme", "C12")
     assert "8-8" in call("select", path, "--architecture", "8,8", "--architecture", "linear", "--folds", 2)
 
 

@@ -68,12 +68,8 @@ def test_the_counts_of_real_data(source, keys, modelled, rows):
 @needs_real_data
 def test_the_linear_fit_of_the_dream_papers_sample():
     terms = ["lag", "sim", "jac_sim", "rec_outd"]
-    summary = remscale.fit(
-        REAL / "patent-case-control", terms, kind="linear", format="case-control"
-    ).summary()
+    summary = remscale.fit(REAL / "patent-case-control", terms, kind="linear", format="case-control").summary()
     found = pd.DataFrame(summary["coefficients"])[terms]
     assert summary["log_likelihood"] == pytest.approx(-979.89866, abs=1e-5)
-    np.testing.assert_allclose(
-        found.loc["estimate"], [-1.696910e-4, 15.855526, 2.987872, 2.962182e-3], rtol=1e-6
-    )
+    np.testing.assert_allclose(found.loc["estimate"], [-1.696910e-4, 15.855526, 2.987872, 2.962182e-3], rtol=1e-6)
     np.testing.assert_allclose(found.loc["se"], [1.348800e-5, 0.506177, 0.155654, 9.700406e-4], rtol=1e-5)

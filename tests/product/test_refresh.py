@@ -21,9 +21,7 @@ from remscale.pipeline.shards import Shards
 
 
 def assert_equals_rebuild(study, out):
-    fresh = Study(
-        replace(study.settings, run=replace(study.settings.run, partition_events=10**6, workers=1)), out
-    )
+    fresh = Study(replace(study.settings, run=replace(study.settings.run, partition_events=10**6, workers=1)), out)
     networks = [each.run("features", accept_losses=True).network for each in (study, fresh)]
     assert contents(networks[0]) == contents(networks[1])
     assert networks[0].snapshot.content["nodes_set_aside"] == networks[1].snapshot.content["nodes_set_aside"]
@@ -45,9 +43,7 @@ class Office:
             "g_ipc_at_issue": "ipc",
             "g_patent_abstract": "abstracts",
         }
-        self.tables = {
-            name: getattr(self.release, maker)(everything).to_pandas() for name, maker in makers.items()
-        }
+        self.tables = {name: getattr(self.release, maker)(everything).to_pandas() for name, maker in makers.items()}
         self.week_of = dict(zip(self.tables["g_patent"].patent_id, world.week, strict=True))
         self.hidden = set(self.rng.sample(sorted(self.week_of), 10))
         (folder / "weekly").mkdir(parents=True)
@@ -55,9 +51,9 @@ class Office:
 
     def publish(self):
         for name, table in self.tables.items():
-            shown = (
-                table.patent_id.map(self.week_of) < self.weeks[self.in_snapshot]
-            ) & ~table.patent_id.isin(self.hidden if name == "g_patent" else ())
+            shown = (table.patent_id.map(self.week_of) < self.weeks[self.in_snapshot]) & ~table.patent_id.isin(
+                self.hidden if name == "g_patent" else ()
+            )
             table[shown].sample(frac=1, random_state=self.rng.randrange(99)).to_csv(
                 self.folder / f"{name}.tsv", sep="\t", index=False, quoting=1
             )
@@ -160,9 +156,7 @@ def test_any_sequence_of_changes_to_a_folder_of_events_equals_a_rebuild(tmp_path
             partition_events=25,
         )
     )
-    for step, kind in enumerate(
-        ["none", *rng.sample(["file", "file", "append", "late", "delete", "drop"], 6)]
-    ):
+    for step, kind in enumerate(["none", *rng.sample(["file", "file", "append", "late", "delete", "drop"], 6)]):
         name = rng.choice(sorted(files))
         if kind == "file":
             files[f"{step}.csv"] = rows(30, 15 + 5 * step)
@@ -237,7 +231,7 @@ def test_a_cut_off_source_stops_the_run_and_changes_nothing(weekly, tmp_path, ca
     path = tmp_path / "g_us_patent_citation.tsv"
     path.write_text("".join(path.read_text().splitlines(True)[:2000]))
     manifests = {path: path.read_bytes() for path in study.out.glob("*/manifest.json")}
-    with pytest.raises(InputError, match="g_us_patent_citation.tsv has 1,999 rows.*--accept-losses"):
+    with pytest.raises(InputError, match=r"g_us_patent_citation.tsv has 1,999 rows.*--accept-losses"):
         study.run()
     assert manifests == {path: path.read_bytes() for path in manifests}
     assert study.summary() == summary and "may be out of date" in caplog.text
@@ -253,9 +247,7 @@ def test_verify_finds_each_damaged_part_and_run_rebuilds_it(weekly):
         ["store/parts/roster-*t", "store/parts/classes-*t"],
     ):
         damaged = [
-            max(
-                (p for p in study.out.glob(pattern) if p.suffix != ".receipt"), key=lambda p: p.stat().st_size
-            )
+            max((p for p in study.out.glob(pattern) if p.suffix != ".receipt"), key=lambda p: p.stat().st_size)
             for pattern in patterns
         ]
         damaged[0].unlink()
@@ -277,5 +269,5 @@ def test_a_second_writer_and_a_newer_format_are_refused(tmp_path):
         study.run()
     path = study.out / "store" / "manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 99}))
-    with pytest.raises(InputError, match="version 99.*Upgrade remscale"):
+    with pytest.raises(InputError, match=r"version 99.*Upgrade remscale"):
         study.run()

@@ -106,10 +106,7 @@ def test_a_full_disk_loses_nothing(tmp_path):
     (disk := tmp_path / "disk").mkdir()
     # A small file system needs root. Without one, a limit on the size of files makes writes fail as well.
     mounted = (
-        subprocess.run(
-            ["mount", "-t", "tmpfs", "-o", "size=12m", "tmpfs", disk], capture_output=True
-        ).returncode
-        == 0
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "tmpfs", disk], capture_output=True).returncode == 0
     )
     try:
         keys = {
@@ -128,11 +125,7 @@ def test_a_full_disk_loses_nothing(tmp_path):
             if mounted:
                 (disk / "ballast").unlink(missing_ok=True)
                 (disk / "ballast").write_bytes(bytes(shutil.disk_usage(disk).free - room))
-            limit = (
-                None
-                if mounted
-                else lambda room=room: resource.setrlimit(resource.RLIMIT_FSIZE, (room // 5,) * 2)
-            )
+            limit = None if mounted else lambda room=room: resource.setrlimit(resource.RLIMIT_FSIZE, (room // 5,) * 2)
             done = remscale("run", disk / "s.toml", preexec_fn=limit)
             assert done.returncode == 1 and "Traceback" not in done.stderr
             assert ("The disk is full" if mounted else "too large") in done.stderr

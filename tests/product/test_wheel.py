@@ -27,14 +27,16 @@ def test_the_wheel_has_one_top_level_name_and_runs_outside_the_checkout(tmp_path
         if path.suffix in (".py", ".toml", ".html", ".typed")
     )
     assert names == {
-        str(path if path.parts[0] == "remscale" else "remscale" / path)
-        for path in files
-        if path.parts[0] != "build"
+        str(path if path.parts[0] == "remscale" else "remscale" / path) for path in files if path.parts[0] != "build"
     }
 
     (tmp_path / "model.py").write_text("raise SystemExit('a name of the user clashed')")
-    (tmp_path / "e.csv").write_text("from,to,time\n1,2,1\n1,3,2\n")
-    script = "import remscale.pipeline.ingest as m, remscale; remscale.Study.from_tables('e.csv', network='repeated', columns=dict(sender='from', receiver='to')).run('ingest'); print(m.__file__)"
+    (tmp_path / "e.csv").write_text("sender,receiver,time\n1,2,1\n1,3,2\n")
+    script = """
+import remscale, remscale.pipeline.ingest
+remscale.Study.from_tables("e.csv", network="repeated").run("ingest")
+print(remscale.pipeline.ingest.__file__)
+"""
     done = subprocess.run(
         [sys.executable, "-c", script],
         cwd=tmp_path,
