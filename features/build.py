@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.sample import Sample
-from remscale.features.arrays import Values
+from remscale.features.arrays import Floats, Nodes, Values, run_starts
 from remscale.features.history import CHUNK_EVENTS, History, Rows
 from remscale.features.risk_sets import NOTHING_MODELLED, RiskSets, period
 from remscale.features.sampling import Sampler
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 _RECIPE_VERSION = 1  # raise it when the rows of an unchanged study would change
 _SHARD_CELLS = 2**25  # members times columns, which bounds a task's memory
 _BATCH_MEMBERS = 2**17  # so that the arrays of one batch stay in the processor's cache
+_CACHED_NODES = 2**19
 _TASK_BYTES = 10 * _SHARD_CELLS
 
 
@@ -42,6 +43,22 @@ class _Plan:
     name: str
     chunk: Rows
     rows: Rows
+
+
+def _local_order(receiver: Nodes, time: Floats, n_nodes: int) -> tuple[Any, Any]:
+    """Order the members of each time roughly by receiver, and give the way back.
+
+    Node arrays too large for the processor's cache are then read in one sweep, which is several times as fast.
+    """
+    run = np.cumsum(run_starts(time), dtype=np.int32) - 1
+    if n_nodes < _CACHED_NODES or run[-1] >= 64:
+        return slice(None), slice(None)
+    bits = 16 - int(run[-1]).bit_length()
+    key = run << bits | receiver >> max(0, n_nodes.bit_length() - bits)
+    order = np.argsort(key.astype(np.uint16), kind="stable")
+    back = np.empty_like(order)
+    back[order] = np.arange(order.size)
+    return order, back
 
 
 class _Cursor:
@@ -73,8 +90,10 @@ class _Cursor:
                 if batch is not None:
                     put((name,), rows, batch)
             query = members.sender.ravel(), members.receiver.ravel(), np.repeat(cases.time[rows], width)
+            order, back = _local_order(query[1], query[2], self._risk.history.n_nodes)
+            query = query[0][order], query[1][order], query[2]
             for statistic, built in self._terms.items():
-                values = built.values(*query).reshape(-1, width, len(built.elements) or 1)
+                values = built.values(*query)[back].reshape(-1, width, len(built.elements) or 1)
                 for element, column in enumerate(columns_of(statistic, built)):
                     put(column.name, rows, values[:, :, element])
         block = Block(

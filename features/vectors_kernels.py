@@ -51,11 +51,9 @@ def fill_cosines(first: NDArray[np.int64], second: NDArray[np.int64], width: int
     """Take the cosine of the vectors at each pair of addresses. The sums are exact, so machines agree."""
     for i in range(out.size):
         if i + _AHEAD < out.size:
-            for line in range(0, width + 63, 64):
-                _prefetch(second[i + _AHEAD] + line)
-            if first[i + _AHEAD] != first[i + _AHEAD - 1]:
-                for line in range(0, width + 63, 64):
-                    _prefetch(first[i + _AHEAD] + line)
+            for ahead in (first[i + _AHEAD], second[i + _AHEAD]):
+                for line in range(ahead & -64, ahead + width, 64):
+                    _prefetch(line)
         out[i] = np.nan
         if first[i] and second[i]:
             a, b = carray(_pointer(first[i]), width), carray(_pointer(second[i]), width)

@@ -71,7 +71,8 @@ class Encoder:
 
     def _number(self, cluster: NDArray[np.int64]) -> NDArray[np.int32]:
         if self._clusters is None:
-            return (scramble(cluster) // np.uint64(2**64 // MAX_CLUSTERS)).astype(np.int32)
+            # Patents with neighbouring numbers are pooled, so that their row of scores stays in the cache.
+            return (scramble(cluster >> 4) // np.uint64(2**64 // MAX_CLUSTERS)).astype(np.int32)
         numbers = np.empty(len(cluster), np.int32)
         table_kernels.rank_clusters(np.require(cluster, requirements="W"), self._clusters, numbers)
         return numbers

@@ -49,10 +49,14 @@ def write_nodes(database: Database, folder: Folder, rows: dict[str, pa.Table]) -
     first = listed["node"][0].as_py() if n_nodes else 0
     columns: dict[str, pa.Array] = {name: pa.nulls(n_nodes, NODES.field(name).type) for name in NODES.names[5:]}
     if "classes" in rows:
-        members = database.table("SELECT DISTINCT node, class FROM own_classes ORDER BY node, class")
-        offsets = np.searchsorted(members["node"].to_numpy(), first + np.arange(n_nodes + 1)).astype(np.int32)
+        members = rows["classes"].select(["node", "class"]).combine_chunks()
+        levels = members["class"].unique().sort()
+        rank = pc.index_in(members["class"], levels).to_numpy()
+        pairs = np.sort(members["node"].to_numpy() << 32 | rank)
+        pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+        offsets = np.searchsorted(pairs >> 32, first + np.arange(n_nodes + 1)).astype(np.int32)
         none = pa.array(np.diff(offsets) == 0)
-        columns["classes"] = pa.ListArray.from_arrays(offsets, members["class"].combine_chunks(), mask=none)
+        columns["classes"] = pa.ListArray.from_arrays(offsets, levels.take(pairs & 0xFFFFFFFF), mask=none)
     by_node = {
         "texts": "SELECT node, min(text_key) AS text_key FROM own_texts GROUP BY node",
         "attributes": "SELECT * EXCLUDE (time) FROM own_attributes",
@@ -84,7 +88,10 @@ def write_events(database: Database, folder: Folder, rows: pa.Table, *, citation
     aside = database.table(f"""
         SELECT id_of(sender_key, sender_text) AS sender, id_of(receiver_key, receiver_text) AS receiver, time,
                reason, sender_key, receiver_key, sender AS node, {LISTS_A_REFERENCE} AS listed
-        FROM own_aside ORDER BY sender_key, receiver_key, listed DESC, time, reason""")
+        FROM own_aside""").combine_chunks()
+    reason = pc.index_in(aside["reason"], aside["reason"].unique().sort())
+    keys = (reason, aside["time"], pc.invert(aside["listed"]), aside["receiver_key"], aside["sender_key"])
+    aside = aside.take(np.lexsort([key.to_numpy() for key in keys]))
     references = REFERENCES.empty_table()
     if citation:
         listed = aside["listed"].to_numpy()

@@ -52,14 +52,16 @@ def classes_sql(rows: str, request: Request, *, raw_id: str = "id") -> str:
     """Select classes from the columns ``section``, ``class``, ``subclass`` and ``main_group``."""
     data = request.data
     sections = "A-HY" if data.class_scheme == "cpc" else "A-H"
-    symbol = """upper(trim(section) || CASE WHEN length(trim(class)) = 1 THEN '0' ELSE '' END
+    valid = f"'[{sections}][0-9][0-9][A-Z]'"
+    tidied = """upper(trim(section) || CASE WHEN length(trim(class)) = 1 THEN '0' ELSE '' END
                       || trim(class) || trim(subclass))"""
     group = "nullif(regexp_extract(main_group, '^\\s*0*([1-9]\\d{0,3})\\s*$', 1), '')"
     kept = f"symbol || {group}" if data.class_level == "group" else f"symbol[:{CLASS_LEVELS[data.class_level]}]"
     return f"""
-        SELECT id_key({raw_id}) AS key,
-               CASE WHEN regexp_full_match(symbol, '[{sections}][0-9][0-9][A-Z]') THEN {kept} END AS class
-        FROM (SELECT *, {symbol} AS symbol FROM {rows})"""
+        SELECT quick_key({raw_id}, try_cast({raw_id} AS INTEGER)) AS key, {kept} AS class
+        FROM (SELECT *, CASE WHEN regexp_full_match(joined, {valid}) THEN joined
+                             WHEN regexp_full_match({tidied}, {valid}) THEN {tidied} END AS symbol
+              FROM (SELECT *, section || class || subclass AS joined FROM {rows}))"""
 
 
 def split_symbols(rows: str) -> str:

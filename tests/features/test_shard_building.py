@@ -39,6 +39,7 @@ def test_rows_depend_on_neither_order_partitions_blocks_nor_workers(tmp_path, mo
     monkeypatch.setattr(history, "CHUNK_EVENTS", 5)
     monkeypatch.setattr(build, "CHUNK_EVENTS", 3)
     monkeypatch.setattr(build, "_BATCH_MEMBERS", 8)
+    monkeypatch.setattr(build, "_CACHED_NODES", 0)
     assert_same_rows(read_rows(*stream.shards(tmp_path / "blocks", STATISTICS, partition_events=50)), expected)
 
 
