@@ -2,26 +2,26 @@
 
 from bisect import bisect_right
 from collections import Counter
-from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from remscale.pipeline.database import Database
+from remscale.pipeline.folder import Part
 from remscale.pipeline.network import Network
+from remscale.pipeline.partitions import write_table
+from remscale.pipeline.resolve_nodes import known_sql
 
 KEY_OF = {"nodes": "key", "classes": "key", "texts": "key", "attributes": "key", "events": "sender_key"}
 
 
-@dataclass(frozen=True, slots=True)
-class Reach:
-    """The partitions to be resolved again."""
+def find_first_partition(
+    database: Database, old: Network, before: dict[str, list[str]], after: dict[str, list[str]]
+) -> int:
+    """Number the first partition to resolve again, for citations that take their senders' times.
 
-    first: int  # this one and all after it
-    relabelled: tuple[int, ...] = ()  # earlier ones, with a set-aside row whose receiver has changed
-
-
-def find_reach(database: Database, old: Network, before: dict[str, list[str]], after: dict[str, list[str]]) -> Reach:
-    """Find the reach for citations that take their senders' times, from the staged parts of each table.
-
-    Creates ``scope``, the keys of all nodes and senders that have a row in those partitions, or will have.
+    ``before`` and ``after`` list the staged parts of each table. Creates ``changed``, the keys whose rows differ, and
+    ``scope``, the keys of all nodes and senders that have a row from that partition on, or will have.
     """
     folder = old.snapshot.folder
     database.run("CREATE TABLE changed (key BIGINT)")
@@ -43,16 +43,32 @@ def find_reach(database: Database, old: Network, before: dict[str, list[str]], a
         SELECT min(time) FROM (SELECT key, time FROM {database.parquet(rosters)}
                                UNION ALL SELECT key, time FROM staged_nodes) SEMI JOIN changed USING (key)""")
     first = len(starts) - 1 if earliest is None else bisect_right(starts, earliest) - 1
-    relabelled: tuple[int, ...] = ()
-    if first:
-        cited = f"SELECT file_index, receiver_key AS key FROM {database.parquet(asides[:first])}"
-        rows_hit = database.run(f"SELECT DISTINCT file_index FROM ({cited}) SEMI JOIN changed USING (key)")
-        relabelled = tuple(sorted(number for (number,) in rows_hit))
-
-    dirty = [*relabelled, *range(first, len(starts))]
     database.run(f"""
         CREATE TABLE scope AS
         FROM changed
-        UNION SELECT key FROM {database.parquet([rosters[number] for number in dirty])}
-        UNION SELECT sender_key FROM {database.parquet([asides[number] for number in dirty])}""")
-    return Reach(first, relabelled)
+        UNION SELECT key FROM {database.parquet(rosters[first:])}
+        UNION SELECT sender_key FROM {database.parquet(asides[first:])}""")
+    return first
+
+
+def relabel(database: Database, old: Network, first: int) -> dict[int, Part]:
+    """Rewrite the set-aside rows, before partition ``first``, that cite a changed node.
+
+    Such a node is younger than they are, if it is known at all, so they stay aside and only their reason may change.
+    """
+    paths = old.paths("aside")[:first]
+    cited = f"(SELECT file_index, receiver_key AS key FROM {database.parquet(paths)})"
+    parts = {}
+    for (number,) in database.run(f"SELECT DISTINCT file_index FROM {cited} SEMI JOIN changed USING (key)"):
+        table = pq.ParquetFile(paths[number]).read()
+        database.register("earlier", table.append_column("position", pa.arange(0, table.num_rows)))
+        reasons = database.table(f"""
+            SELECT CASE WHEN c.key IS NULL OR NOT (e.reason = 'unknown_receiver' OR e.reason ^@ 'receiver_')
+                            THEN e.reason
+                        WHEN r.key IS NULL THEN 'unknown_receiver'
+                        ELSE 'receiver_' || coalesce(r.reason, 'not_older') END
+            FROM earlier AS e LEFT JOIN (SELECT DISTINCT key FROM changed) AS c ON c.key = e.receiver_key
+            LEFT JOIN {known_sql("fresh")} AS r ON r.key = c.key ORDER BY position""").column(0)
+        table = table.set_column(table.schema.names.index("reason"), "reason", reasons)
+        parts[number] = write_table(old.snapshot.folder, "aside", table)
+    return parts

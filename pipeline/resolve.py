@@ -11,7 +11,7 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.study import Data
 from remscale.data_specs.tables import ATTRIBUTE, RECEIVES, SENDS
 from remscale.pipeline import partitions, resolve_nodes
-from remscale.pipeline.changes import KEY_OF, Reach, find_reach
+from remscale.pipeline.changes import KEY_OF, find_first_partition, relabel
 from remscale.pipeline.database import Database
 from remscale.pipeline.execution import run_tasks
 from remscale.pipeline.folder import Folder, Part, digest
@@ -65,51 +65,49 @@ def resolve(
     )
     comparable = old is not None and old.snapshot.content["rules"] == rules
     starts = [partition.start for partition in old.partitions] if old and comparable else [-math.inf]
-    reach, scoped = Reach(0), False
+    first, by_partition = 0, []
     if old and comparable and not timed and old.snapshot.is_whole():
-        reach = find_reach(database, old, staged_parts(old.snapshot.content["sources"]), staged)
-        scoped = reach.first > 0
+        first = find_first_partition(database, old, staged_parts(old.snapshot.content["sources"]), staged)
+        by_partition = [{t: old.snapshot.parts[name] for t, name in p.parts.items()} for p in old.partitions[:first]]
     for table in staged.keys() & KEY_OF.keys():
-        within = f"WHERE {KEY_OF[table]} IN (FROM scope)" if scoped else ""
-        kind = "TABLE" if scoped and table == "events" else "VIEW"
+        within = f"WHERE {KEY_OF[table]} IN (FROM scope)" if first else ""
+        kind = "TABLE" if first and table == "events" else "VIEW"
         database.run(f"CREATE {kind} scoped_{table} AS FROM staged_{table} {within}")
 
-    kept = list(old.partitions[: reach.first]) if old else []
-    with progress("Joining and sorting", 4) as advance:
+    with progress("Joining", 4) as advance:
         listed = resolve_nodes.listed_sql(data, has_nodes="nodes" in staged, infer=infer)
-        first_node = sum(partition.n_nodes for partition in kept)
-        resolve_nodes.create_fresh_roster(database, data, listed, since=starts[reach.first], first_node=first_node)
-        earlier = (
-            f"UNION ALL BY NAME FROM {database.parquet(old.paths('roster')[: reach.first])}" if old and kept else ""
-        )
-        database.run(f"CREATE VIEW roster AS FROM fresh {earlier}")
+        first_node = sum(parts["nodes"].info["rows"] for parts in by_partition)
+        resolve_nodes.create_fresh_roster(database, data, listed, since=starts[first], first_node=first_node)
+        if old and first:
+            for number, part in relabel(database, old, first).items():
+                by_partition[number]["aside"] = part
+            earlier = database.parquet(old.paths("roster")[:first])
+            # Joining a few events to the whole roster would build a hash table of every node, twice.
+            database.run(f"""
+                CREATE VIEW roster AS FROM fresh UNION ALL BY NAME FROM {earlier};
+                CREATE TABLE named AS SELECT * EXCLUDE (id) FROM roster
+                WHERE key IN (SELECT unnest([sender_key, receiver_key]) FROM scoped_events)""")
+        else:
+            database.run("CREATE VIEW roster AS FROM fresh; CREATE VIEW named AS FROM fresh")
         advance(1)
-        starts = starts[: reach.first] + _cut(database, starts[reach.first :], partition_events, timed=timed)
+        starts = starts[:first] + _cut(database, starts[first:], partition_events, timed=timed)
         queries = {"roster": "FROM fresh"} | _details(database, data, staged)
         nodes = {name: Shuffle(database, name, sql, starts) for name, sql in queries.items()}
         advance(1)
         events = Shuffle(database, "events", judged_sql(database, data, "scoped_events"), starts)
         advance(2)
-    dirty = [*reach.relabelled, *range(reach.first, len(starts))]
     side_tables = _side_tables(database, folder, data, staged)
     database.run("DROP TABLE fresh")
 
     def write_partition(number: int) -> dict[str, Part]:
         with database.sibling() as own:
             parts = partitions.write_events(own, folder, events.rows(number), citation=data.kind == "citation")
-            if number >= reach.first:
-                parts |= partitions.write_nodes(own, folder, {name: rows.rows(number) for name, rows in nodes.items()})
-            return parts
+            return parts | partitions.write_nodes(
+                own, folder, {name: own_rows.rows(number) for name, own_rows in nodes.items()}
+            )
 
     local = Resources(workers=max(1, min(resources.workers, resources.memory_bytes // (1000 * partition_events))))
-    written = dict(zip(dirty, run_tasks(write_partition, dirty, local, "Writing partitions"), strict=True))
-    by_partition = [
-        {table: old.snapshot.parts[name] for table, name in kept[number].parts.items()} | written.get(number, {})
-        if old and number < len(kept)
-        else written[number]
-        for number in range(len(starts))
-    ]
-    log.debug("Resolved %d of %d partitions", len(dirty), len(starts))
+    by_partition += run_tasks(write_partition, range(first, len(starts)), local, "Writing partitions")
 
     facts = {
         "network": data.kind,

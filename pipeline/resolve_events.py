@@ -2,7 +2,7 @@
 
 from remscale.data_specs.study import Data
 from remscale.pipeline.database import Database
-from remscale.pipeline.resolve_nodes import OUTRANKED
+from remscale.pipeline.resolve_nodes import known_sql
 
 EXTRAS = ("weight", "cluster", "category")
 
@@ -12,7 +12,7 @@ LISTS_A_REFERENCE = """(reason IS NULL OR reason NOT IN ('filtered', 'missing_id
 
 
 def judged_sql(database: Database, data: Data, rows: str) -> str:
-    """Select ``rows`` with their ``time``, ``sender``, ``receiver`` and ``reason``.
+    """Select ``rows`` with their ``time``, ``sender``, ``receiver`` and ``reason``, by the roster ``named``.
 
     A repeat is marked here only where it may lie at another time than its first occurrence. Citations without
     times of their own meet their repeats within a partition, which is far cheaper.
@@ -35,7 +35,7 @@ def judged_sql(database: Database, data: Data, rows: str) -> str:
     }
     cases = " ".join(f"WHEN {condition} THEN {reason}" for condition, reason in reasons.items() if condition != "false")
     extras = [name for name in EXTRAS if name in columns]
-    known = f"(FROM roster WHERE reason IS NULL OR reason NOT IN {OUTRANKED})"
+    known = known_sql("named")
     # Adding zero turns -0.0 into 0.0, so that equal times have equal bits.
     sql = f"""
         SELECT {time} + 0e0 AS time, s.node::INTEGER AS sender, r.node::INTEGER AS receiver,

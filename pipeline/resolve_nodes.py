@@ -7,8 +7,10 @@ from remscale.data_specs.tables import ATTRIBUTE, RECEIVES, SENDS
 from remscale.pipeline.database import Database, quote
 from remscale.pipeline.sources import SNAPSHOT
 
-# Rows for a node that another row describes. The other reasons leave a node known, though not in the network.
-OUTRANKED = "('duplicate', 'superseded')"
+
+def known_sql(roster: str) -> str:
+    """Select one row for each id. A node that is set aside is known, though not in the network."""
+    return f"(FROM {roster} WHERE reason IS NULL OR reason NOT IN ('duplicate', 'superseded'))"
 
 
 def _appearances_sql(data: Data) -> str:

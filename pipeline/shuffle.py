@@ -25,7 +25,9 @@ def choose_starts(
     starts = list(kept[: overfull[0] + 1] if overfull.size else kept)
     later = times >= starts[-1]
     before = (np.cumsum(counts[later]) - counts[later]) // target
-    return starts + times[later][1:][np.diff(before) > 0].tolist()
+    starts += times[later][1:][np.diff(before) > 0].tolist()
+    # A refresh always redoes the last partition, so among many it is kept to the last time alone.
+    return starts + times[-1:][times[-1:] > starts[-1]].tolist() if len(starts) > 1 else starts
 
 
 class Shuffle:

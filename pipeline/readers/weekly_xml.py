@@ -15,7 +15,7 @@ from remscale.pipeline.database import Database
 from remscale.pipeline.readers import layout, patents
 from remscale.pipeline.readers.staged import Request, Staged, texts_sql
 
-_DECLARATION = b"<?xml "
+_DECLARATION = b"<?xml version"
 _ROOT, _END = b"<us-patent-grant", b"</us-patent-grant>"
 _BODY = re.compile(rb"<(?:drawings|description|claims)[ >]")
 _APPLICATION = re.compile(r"\d{4}/\d{6,7}|(?:19|20)\d{8,9}")
@@ -47,7 +47,7 @@ def _streams(path: Path) -> Iterator[IO[bytes]]:
 def _documents(file: IO[bytes]) -> Iterator[bytes]:
     """Split on the declaration, which may begin in the middle of a line."""
     pending = b""
-    while block := file.read(max(2**22, len(pending))):
+    while block := file.read(max(2**18, len(pending))):
         *whole, pending = (pending + block).split(_DECLARATION)
         yield from whole
     yield pending
@@ -98,7 +98,7 @@ def read_weekly_xml(database: Database, path: Path, request: Request) -> Iterato
     rows: Rows = {table: [] for table in _TABLES}
     for file in _streams(path):
         for position, document in enumerate(_documents(file)):
-            if _ROOT in document:
+            if _ROOT in document[:4096]:
                 try:
                     _collect(_front_page(document, parser), request.data.class_scheme, rows)
                 except (ValueError, etree.XMLSyntaxError) as error:
