@@ -1,7 +1,6 @@
 """The seven patent terms in pure DuckDB SQL: the peer for the features stage."""
 
 import shutil
-import time
 from pathlib import Path
 
 import duckdb
@@ -42,7 +41,7 @@ FROM counted AS m JOIN nodes AS s ON s.node = m.sender JOIN nodes AS r ON r.node
 
 
 def compare(path: Path) -> tuple[int, float, float]:
-    """Give the number of events and both warm times, having checked that both give the cases the same values.
+    """Give the number of events and each side's best of three, having checked that both give the cases the same values.
 
     SQL starts from tables in memory, with unit vectors and classes as bit sets; remscale starts from its store.
     """
@@ -50,8 +49,12 @@ def compare(path: Path) -> tuple[int, float, float]:
     context = study.run("features")
     network, vectors = context.network, context.vectors
     assert vectors
-    shutil.rmtree(study.out / "shards")
-    ours = seconds_of(lambda: study.run("features"))
+
+    def rebuild() -> float:
+        shutil.rmtree(study.out / "shards")
+        return seconds_of(lambda: study.run("features"))
+
+    ours = min(rebuild() for _ in range(3))
 
     unit = vectors.raw(np.arange(network.n_nodes)).astype(np.float32)
     unit /= np.linalg.norm(unit, axis=1, keepdims=True)
@@ -68,9 +71,8 @@ def compare(path: Path) -> tuple[int, float, float]:
     bits = "list_aggregate(list_transform(codes, lambda code: 1::HUGEINT << code), 'bit_or')"
     database.execute(f"CREATE TABLE nodes AS SELECT * EXCLUDE (codes), {bits} AS classes FROM given")
     database.execute("CREATE TABLE events AS FROM read_parquet($paths)", {"paths": network.paths("events")})
-    theirs, started = path.parent / "sql.parquet", time.perf_counter()
-    database.execute(f"COPY ({_FEATURES}) TO $path (COMPRESSION zstd)", {"path": str(theirs)})
-    sql_seconds = time.perf_counter() - started
+    theirs, copy = path.parent / "sql.parquet", f"COPY ({_FEATURES}) TO $path (COMPRESSION zstd)"
+    sql_seconds = min(seconds_of(lambda: database.execute(copy, {"path": str(theirs)})) for _ in range(3))
 
     study.export(path.parent / "rows.parquet")
     expected = pq.read_table(path.parent / "rows.parquet", filters=[("case", "=", 1)])

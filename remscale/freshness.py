@@ -32,6 +32,14 @@ def _files(paths: Any) -> Inputs:
     return {str(path): digest(stamp(path)) if path.exists() else "" for path in paths}
 
 
+def _own_code(settings: Settings) -> str:
+    if settings.data.format == "case-control" or not settings.model.terms:
+        return ""
+    from remscale.features.terms import code_digest
+
+    return code_digest(statistics_of(settings.model.terms), settings.sample.plugins)
+
+
 def model_of(settings: Settings, store: Snapshot) -> Model:
     """Give the model with its default terms filled in."""
     tables = {table for source in store.content["sources"] for table, rows in source["rows"].items() if rows}
@@ -76,7 +84,8 @@ def data_inputs(stage: str, settings: Settings, states: States) -> Inputs:
     network = {
         "the store": digest([partition["digest"] for partition in store["partitions"]], store.get("prepared")),
         "the vectors": digest(states["embed"].content["digests"] if "embed" in states else None),
-    } | _files(settings.sample.plugins)
+        "the code of your terms": _own_code(settings),
+    }
     if stage in ("features", "evaluate"):
         return network
     accounts = {"the rows set aside": digest(store["set_aside"], store["nodes_set_aside"])}

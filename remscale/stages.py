@@ -153,7 +153,8 @@ def fit(context: Context, folder: Folder, key: str) -> Snapshot:
 
 def evaluate(context: Context, folder: Folder, key: str) -> Snapshot:
     from remscale.figures import save_figure
-    from remscale.model.evaluation import Evaluation, evaluate
+    from remscale.model.evaluation import evaluate
+    from remscale.model.evaluation_result import Evaluation
 
     settings = context.settings
 

@@ -1,5 +1,6 @@
 """Terms read from the attributes of nodes and of pairs."""
 
+import re
 from typing import Literal
 
 import numpy as np
@@ -11,6 +12,9 @@ from remscale.data_specs.tables import ATTRIBUTE, canonical
 from remscale.features.arrays import Floats, Nodes, Values, offsets_of, pair_code
 from remscale.features.history import History
 from remscale.features.terms.base import Changes, Term, term
+
+
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d")
 
 
 def _encode(column: pa.ChunkedArray, time: Floats) -> tuple[Floats, tuple[str, ...] | None]:
@@ -76,6 +80,12 @@ class OwnAttribute(_OnAttribute):
     def __init__(self, history: History, side: Literal["sender", "receiver"], name: str) -> None:
         super().__init__(history, name)
         self.scope, self.levels = side, self._attribute.levels
+        words = [level for level in self.levels or () if not _NUMBER.fullmatch(level)]
+        if self.levels and 0 < len(words) < len(self.levels) / 2:
+            raise InputError(
+                f"{name!r} holds mostly numbers, but also {words[0]!r}. Correct or empty such cells. If the values "
+                "are categories, put a letter before each."
+            )
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         return self._attribute.at(sender if self.scope == "sender" else receiver, time)

@@ -70,6 +70,12 @@ def test_pandas_polars_arrow_and_shuffled_tables_agree(mail):
         remscale.fit(mail, netwerk="repeated")
 
 
+def test_a_stray_word_does_not_make_a_number_categorical(mail):
+    nodes = pd.DataFrame({"id": sorted(set(mail.sender)), "size": ["#DIV/0!", *map(str, range(29))]})
+    with pytest.raises(InputError, match="mostly numbers, but also '#DIV/0!'"):
+        remscale.fit(mail, ["receiver.size"], nodes=nodes, network="repeated")
+
+
 def test_case_control_rows_take_levels_gaps_and_several_controls():
     rows = pd.DataFrame(
         {
