@@ -67,6 +67,7 @@ def compare(path: Path) -> tuple[int, float, float]:
         "vector": pa.FixedSizeListArray.from_arrays(unit.ravel(), vectors.width),
     })  # fmt: skip
     database = duckdb.connect(config={"preserve_insertion_order": False, "temp_directory": str(path.parent / "spill")})
+    database.execute("SET enable_progress_bar = false")
     database.register("given", given)
     bits = "list_aggregate(list_transform(codes, lambda code: 1::HUGEINT << code), 'bit_or')"
     database.execute(f"CREATE TABLE nodes AS SELECT * EXCLUDE (codes), {bits} AS classes FROM given")

@@ -117,7 +117,7 @@ def main() -> None:
         shards = write_known(epoch, SEVEN, min(n_events, 16_000_000), 1, workers=workers)
         plan = make_plan(shards, SETTINGS, Resources())
         with own_threads():
-            ours = max((table_rate(shards, plan, size), size) for size in (2**18, 2**19, 2**20))
+            ours = max((table_rate(shards, plan, size), size) for size in (2**19, 2**20, 2**21))
         theirs = max((per_event_rate(shards, plan, size), size) for size in (64, 256, 1024, 4096))
         print(f"One epoch from Parquet, {shards.n_events:,} events, layers {SETTINGS.layers}, {workers} cores")
         print(f"  knot tables {ours[0]:14,.0f} events/s at batch {ours[1]:,}: {ours[0] / theirs[0]:.0f}x")

@@ -83,7 +83,7 @@ class Encoder:
         shape = (self.shards.members, group.n_events)
         positions = np.empty((len(self._axes), *shape), np.uint16)
         for out, (axis, guesses, missing) in zip(positions, self._axes, strict=True):
-            values = np.require(arrays[axis.name], np.float64, ["C", "W"]).ravel()
+            values = np.require(arrays[axis.name], requirements=["C", "W"]).ravel()
             table_kernels.place(values, axis.knots, float(axis.centre), guesses, missing, out.ravel())
         linear = np.empty((design.size - design.first_linear, *shape))
         columns = (column for term in design.of("linear") for column in term.columns(arrays))

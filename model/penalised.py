@@ -19,6 +19,7 @@ CONVERGED = 0.05  # squared length of the next step, in standard errors, summed 
 _MAX_ITERATIONS = 100
 _SMOOTHING_ITERATIONS = 15
 _LONGEST_STEP = 20.0  # in any cell of a curve or surface
+_LEAST_DAMPING = 0.02  # information added to each cell; one event brings up to 0.25
 _STALE = 0.07  # a change in the score, as a root mean square, after which contrasts are drawn again
 
 
@@ -58,22 +59,28 @@ def maximise_penalised(
     information = information_matrix(basis, contrasts, workers)
     priors = priors or initial_priors(basis, information)
     value, gradient = _derivatives(likelihood, basis, coefficients)
-    trace, drawn_at, previous = [value], coefficients, np.inf
+    trace, drawn_at, previous, damping = [value], coefficients, np.inf, 0.0
     for iteration in range(_MAX_ITERATIONS):
-        if select and iteration < _SMOOTHING_ITERATIONS:
-            priors = update_priors(basis, priors, information, gradient + information @ coefficients)
-        penalty = join_penalties(basis, priors)
-        ascent = gradient - penalty @ coefficients
-        step = solve(information + penalty, ascent)
-        decrement = float(step @ ascent)
+        # In a sparse tail, or where probabilities are near 0 or 1, there is a gradient and next to no curvature.
+        # Damping every cell alike holds such a step back, and leaves the well determined parts to move.
+        while True:
+            curvature = information + damping * _cell_metric(basis) if damping else information
+            chosen = priors
+            if select and iteration < _SMOOTHING_ITERATIONS:
+                chosen = update_priors(basis, priors, curvature, gradient + curvature @ coefficients)
+            penalty = join_penalties(basis, chosen)
+            ascent = gradient - penalty @ coefficients
+            step = solve(curvature + penalty, ascent)
+            if not np.abs(basis.table(step) - basis.offset)[: design.first_linear].max() > _LONGEST_STEP:
+                break
+            damping = max(4 * damping, _LEAST_DAMPING)
+        priors, decrement = chosen, float(step @ ascent)
         if decrement < CONVERGED:
             return Solution(basis, coefficients, priors, value, contrasts, information, tuple(trace))
         # Once steps are within the noise of the estimate, a better penalty would gain nothing.
         select &= decrement > 0.5 or iteration < 2
         objective = value - coefficients @ penalty @ coefficients / 2
-        # Where probabilities are near 0 or 1 there is no curvature, and a full step would be absurd.
-        reach = np.abs(basis.table(step) - basis.offset)[: design.first_linear].max()
-        share = _LONGEST_STEP / max(reach, _LONGEST_STEP)
+        share = 1.0
         while True:
             moved = coefficients + share * step
             value, gradient = _derivatives(likelihood, basis, moved)
@@ -88,10 +95,20 @@ def maximise_penalised(
             contrasts = draw_contrasts(likelihood, basis.table(moved), cell_information(design, contrasts))
             information, drawn_at = information_matrix(basis, contrasts, workers), moved
         previous = decrement
+        damping = max(4 * damping, _LEAST_DAMPING) if share < 0.5 else damping
     raise InputError(
         f"The fit did not converge. Look for terms among {', '.join(t.label for t in design.terms)} that "
         "separate cases from controls or nearly repeat each other, and remove them."
     )
+
+
+def _cell_metric(basis: Basis) -> Floats:
+    """Give the matrix of the sum of squares over the cells of curves and surfaces."""
+    metric = np.zeros((basis.size, basis.size))
+    for block, span in zip(basis.blocks, basis.spans, strict=True):
+        if block.term.form != "linear":
+            metric[span, span] = block.matrix.T @ block.matrix
+    return metric
 
 
 def _derivatives(likelihood: Likelihood, basis: Basis, coefficients: Floats) -> tuple[float, Floats]:

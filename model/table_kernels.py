@@ -19,7 +19,9 @@ _BLOCK = 4096
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def place(x: Floats, knots: Floats, centre: float, guesses: NDArray[np.uint8], missing: int, out: Positions) -> None:
+def place(
+    x: NDArray[np.number], knots: Floats, centre: float, guesses: NDArray[np.uint8], missing: int, out: Positions
+) -> None:
     """Fill ``out`` with the position of each ``x``.
 
     ``guesses`` gives, for the top 16 bits of ``float32(x - centre)``, a knot that is not above ``x``.
