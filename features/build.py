@@ -1,5 +1,6 @@
 """From a store to shards: plan the blocks, make those that are missing, and commit."""
 
+import gc
 import logging
 import threading
 import uuid
@@ -185,7 +186,11 @@ def build_shards(
 
     used = _run(workshop, missing)
     log.info("Shards: %d reused, %d made.", len(plans) - len(missing), len(missing))
+    # A fit that follows in this process counts on the whole memory setting.
     del workshop, terms
+    gc.collect()
+    if vectors:
+        vectors.unmap()
     pa.default_memory_pool().release_unused()
 
     parts = [_require(folder, plan.name) for plan in plans]

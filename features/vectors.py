@@ -56,6 +56,10 @@ class Vectors:
             out[here] = self._map(chunk["raw"], chunk["dtype"]).reshape(-1, self.width)[slots[here] & 0xFFFFFFFF]
         return out
 
+    def unmap(self) -> None:
+        """Give the mapped pages back, until the next use. No other thread may be using the vectors."""
+        self._chunks = []
+
     def _cosines(self, first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.float32]:
         from remscale.features.vectors_kernels import fill_cosines
 

@@ -69,7 +69,9 @@ def evaluate(
             from remscale.model.sampled import fit_sampled
 
             shards = build_shards(network, vectors, training, statistics, Path(folder), resources)
-            fit = fit_sampled(shards, model, resources)
+            # The node arrays that ranking needs are already loaded.
+            spare = max(resources.memory_bytes // 4, resources.memory_bytes - 200 * network.n_nodes)
+            fit = fit_sampled(shards, model, replace(resources, memory_bytes=spare))
         uniformly = replace(training, counter_match=None)
         shards = build_shards(network, vectors, uniformly, statistics, Path(folder), resources)
         logistic = logistic_baseline(shards, model.terms, terms, additive)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.study import Data
@@ -82,6 +83,7 @@ def ingest(
         raise OSError(errno.EIO, str(error)) from None
     finally:
         shutil.rmtree(folder.scratch, ignore_errors=True)
+        pa.default_memory_pool().release_unused()
     if not accept_losses and data.format != "case-control":
         _check_set_aside(data, content)
     names = {name for record in records for name in (record["index"], *record["parts"].values())}
