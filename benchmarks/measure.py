@@ -6,7 +6,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 
@@ -27,7 +30,7 @@ def run(*arguments: Any) -> Cost:
         output.seek(0)
         if process.returncode:
             raise SystemExit(f"{arguments} failed:\n{output.read()}")
-        return Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, output.read())
+        return Cost(seconds, usage.ru_maxrss * 1024 / 1e9, output.read())
 
 
 def remscale(*arguments: Any) -> Cost:
@@ -46,3 +49,14 @@ def show(cells: Sequence[Any]) -> None:
         "| " + " | ".join(f"{cell:,.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |",
         flush=True,
     )
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a fresh process."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def own_peak_gb() -> float:
+    """Give this process's peak resident memory. Unlike ``ru_maxrss``, it leaves out the parent's."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9

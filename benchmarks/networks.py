@@ -8,17 +8,15 @@ import argparse
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from benchmarks.measure import apart, own_peak_gb
 from benchmarks.paper_vu import DATA, NIPS, irvine
 from remscale.data_specs.model import Model
 from remscale.data_specs.sample import Sample
@@ -71,14 +69,7 @@ def _measure(root: Path, kind: str, sample: Sample, repeats: int) -> tuple[float
         start = time.perf_counter()
         estimates = _run(root, kind, sample)
         seconds.append(time.perf_counter() - start)
-    # Unlike ru_maxrss, this does not inherit the parent's peak.
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return float(np.median(seconds)), int(status["VmHWM"].split()[0]) * 1024 / 1e9, estimates
-
-
-def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+    return float(np.median(seconds)), own_peak_gb(), estimates
 
 
 def _show(work: str, seconds: float, gigabytes: float, beside: str) -> None:
@@ -132,7 +123,7 @@ def _real_data(options: argparse.Namespace, scratch: Path) -> None:
     data = Data(source=folder / "events.csv", nodes=folder / "nodes.csv", network="first-contact")
     peers = _time_r(ingest(data, scratch / "irvine-50", Resources()), scratch)
     for kind, peer in (("cox", "survival::coxph"), ("aalen", "timereg::aalen")):
-        seconds, peak, estimates = _apart(_measure, scratch / "irvine-50", kind, IRVINE_50, 7)
+        seconds, peak, estimates = apart(_measure, scratch / "irvine-50", kind, IRVINE_50, 7)
         beside = f"{peer} skipped: R or its package is missing"
         if kind in peers:
             theirs, gap = peers[kind][0], abs(np.divide(estimates, peers[kind][1:]) - 1).max()
@@ -140,14 +131,14 @@ def _real_data(options: argparse.Namespace, scratch: Path) -> None:
         _show(f"{kind}, irvine-50", seconds, peak, beside)
 
     messages = irvine(options.data, scratch / "messages", "repeated").n_events
-    seconds, peak, _ = _apart(_measure, scratch / "messages", "features", Sample(), 5)
+    seconds, peak, _ = apart(_measure, scratch / "messages", "features", Sample(), 5)
     peer = _time_remflow(options.remflow, options.data, 5 if options.quick else 60)
     _show("eight terms, Irvine's messages", seconds, peak, f"{messages / seconds:,.0f} events/s; {peer}")
     irvine(options.data, scratch / "irvine")
     for kind in () if options.quick else ("cox", "aalen"):
         _show(
             f"{kind}, Irvine's first contacts",
-            *_apart(_measure, scratch / "irvine", kind, Sample(), 1)[:2],
+            *apart(_measure, scratch / "irvine", kind, Sample(), 1)[:2],
             "",
         )
 
@@ -170,7 +161,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         n_nodes, n_events = (5000, 7500) if options.quick else (51_362, 76_791)
         heavy_tailed(scratch / "sparse", n_nodes, n_events, "first-contact", options.tail)
         for kind in ("cox", "aalen"):
-            seconds, peak, _ = _apart(_measure, scratch / "sparse", kind, Sample(), 1)
+            seconds, peak, _ = apart(_measure, scratch / "sparse", kind, Sample(), 1)
             _show(
                 f"{kind}, {n_events:,} edges among {n_nodes:,} nodes",
                 seconds,
@@ -178,8 +169,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 f"degree exponent {options.tail}",
             )
         n_nodes, n_events = (25_000, 500_000) if options.quick else (1_000_000, 20_000_000)
-        _apart(heavy_tailed, scratch / "large", n_nodes, n_events, "repeated", options.tail)
-        seconds, peak, _ = _apart(_measure, scratch / "large", "features", Sample(), 1)
+        apart(heavy_tailed, scratch / "large", n_nodes, n_events, "repeated", options.tail)
+        seconds, peak, _ = apart(_measure, scratch / "large", "features", Sample(), 1)
         work = f"eight terms, {n_events:,} events, {n_nodes:,} nodes"
         _show(work, seconds, peak, f"{n_events / seconds:,.0f} events/s; degree exponent {options.tail}")
 

@@ -4,21 +4,16 @@ Each fit to convergence runs in a fresh process, so that its peak memory is its 
 """
 
 import argparse
-import resource
-import sys
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
 import torch
 
 from benchmarks.known_effects import SEVEN, write_known
+from benchmarks.measure import apart, own_peak_gb
 from remscale.data_specs.model import Model
 from remscale.model.dataset import ShardDataset
 from remscale.model.encoding import Encoder
@@ -89,19 +84,7 @@ def converge(root: Path, warm: Path, settings: Model) -> tuple[float, float, int
     fit_sampled(Shards.open(warm), settings, Resources())
     start = time.perf_counter()
     fit = fit_sampled(Shards.open(root), settings, Resources())
-    return time.perf_counter() - start, _peak_bytes() / 1e9, fit.summary()["convergence"]["passes"]
-
-
-def _peak_bytes() -> int:
-    if sys.platform == "darwin":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    # On Linux, ru_maxrss would count the parent's peak too.
-    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-
-
-def _in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+    return time.perf_counter() - start, own_peak_gb(), fit.summary()["convergence"]["passes"]
 
 
 def main() -> None:
@@ -136,7 +119,7 @@ def main() -> None:
             "DREAM, with bands": Model(device="cpu"),
             "spline, with bands": Model(kind="spline", device="cpu"),
         }.items():
-            seconds, peak, passes = _in_fresh_process(converge, shards.snapshot.folder.root, warm, settings)
+            seconds, peak, passes = apart(converge, shards.snapshot.folder.root, warm, settings)
             print(
                 f"  {name:18}{seconds:7.1f} s {seconds / floor:5.1f}x  peak {peak:.2f} GB, {passes} passes",
                 flush=True,

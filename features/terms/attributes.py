@@ -13,7 +13,6 @@ from remscale.features.arrays import Floats, Nodes, Values, offsets_of, pair_cod
 from remscale.features.history import History
 from remscale.features.terms.base import Changes, Term, term
 
-
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d")
 
 
