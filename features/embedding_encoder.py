@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
 
-_BATCH_TOKENS = {"cpu": 1024, "cuda": 131_072}  # the first keeps a layer's activations in the cache
+# On a CPU, a layer's activations then stay in the cache. Only GPUs run float16.
+_BATCH_TOKENS = {torch.float32: 1024, torch.bfloat16: 2048, torch.float16: 131_072}
 _PROBE = ["A Clamp for 2-inch pipe.", "naïve " * 700]
 
 
@@ -43,7 +44,8 @@ class Encoder:
                 f"The embedding model {name!r} cannot be loaded ({str(error).splitlines()[0]}). In [embedding], "
                 "give the name of a model with safetensors weights, or its folder; or give [data] vectors."
             ) from None
-        self._model: Any = model.eval().to(dtype or _fastest_dtype(device))
+        self._dtype = dtype or _fastest_dtype(device)
+        self._model: Any = model.eval().to(self._dtype)
         self._device = torch.device(device)
         self._lock = threading.Lock()
         self._extras = self._model.preprocess(_PROBE)
@@ -85,7 +87,7 @@ class Encoder:
         with torch.inference_mode():
             while first < len(order):
                 longest = max(1, int(lengths[order[first]]))
-                rows = slice(first, first + max(1, _BATCH_TOKENS[self._device.type] // longest))
+                rows = slice(first, first + max(1, _BATCH_TOKENS[self._dtype] // longest))
                 batch = {"input_ids": ids[rows, :longest], "attention_mask": mask[rows, :longest]}
                 if "token_type_ids" in self._extras:
                     batch["token_type_ids"] = torch.zeros_like(batch["input_ids"])

@@ -34,7 +34,6 @@ class Prior:
 
     penalty: Floats  # (coefficients, coefficients)
     strengths: Floats | None = None
-    wave_strengths: Floats | None = None
     factor: Floats | float = 1.0  # of the local prior, over the even one
     is_local: bool = False
     dispersion: float = 1.0  # by which correlation within clusters multiplies the variance of its score
@@ -122,15 +121,14 @@ def _choose(block: Block, evidence: _Evidence, prior: Prior) -> Prior:
     waves, frequencies = _waves(block)
     rotated = _Evidence(waves.T @ evidence.information @ waves, waves.T @ evidence.target)
     shapes = np.column_stack([block.shapes > 0, np.pad(frequencies ** (2 * _ORDER), (0, len(even) - len(frequencies)))])
-    if (previous := prior.wave_strengths) is None:
-        # The even prior is itself a local maximum, so the search starts well away from it.
-        cutoff = max(1.0, evidence.posterior(even)[0][: len(frequencies)].sum() / 3)
-        previous = np.r_[strengths[0] * 1e-3, strengths[1:], strengths[0] / cutoff ** (2 * _ORDER)]
-    wave_strengths, smooth = _fit_strengths(rotated, block.fixed, shapes, previous)
+    # The even prior is a local maximum, and so may be the last iteration's cut-off. The search avoids both.
+    cutoff = max(1.0, evidence.posterior(even)[0][: len(frequencies)].sum() / 3)
+    start = np.r_[strengths[0] * 1e-3, strengths[1:], strengths[0] / cutoff ** (2 * _ORDER)]
+    smooth = _fit_strengths(rotated, block.fixed, shapes, start)[1]
 
     # The margin for the prior in use keeps two that fit alike from taking turns.
     lead = evidence.log_marginal(local) - rotated.log_marginal(smooth) + (0.5 if prior.is_local else -0.5)
-    chosen = Prior(np.diag(local), strengths, wave_strengths, local / even, is_local=True)
+    chosen = Prior(np.diag(local), strengths, local / even, is_local=True)
     if lead > _LOCAL_COST:
         return chosen
     back = np.linalg.inv(waves)

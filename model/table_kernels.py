@@ -170,15 +170,17 @@ def round_to_cells(positions: Positions, n_curves: int, out: Positions) -> None:
             first = term if term < n_curves else 2 * term - n_curves
             at = positions[first, member]
             for i in range(at.size):
-                cells[i] = (at[i] + _dither(i, first)) >> 8
+                cells[i] = _round(at[i], i)
             if term >= n_curves:
                 at = positions[first + 1, member]
                 for i in range(at.size):
-                    cells[i] = cells[i] * SURFACE_SIDE + ((at[i] + _dither(i, first + 1)) >> 8)
+                    cells[i] = cells[i] * SURFACE_SIDE + _round(at[i], i + at.size)
 
 
 @njit(cache=True, inline="always")
-def _dither(event: int, row: int) -> np.uint32:
-    """Give a number below 256 that an event's members share, so that equal values stay equal."""
-    bits = uint32(uint32(event + 7919 * row + 1) * uint32(0x9E3779B1))
-    return uint32(uint32(bits ^ (bits >> uint32(15))) * uint32(0x85EBCA6B)) >> uint32(24)
+def _round(position: int, event: int) -> int:
+    """Choose a knot by a draw that an event's members and terms share, so that equal or mirrored ones stay so."""
+    bits = uint32(uint32(event + 1) * uint32(0x9E3779B1))
+    draw = uint32(uint32(bits ^ (bits >> uint32(15))) * uint32(0x85EBCA6B)) >> uint32(24)
+    share = position & 255
+    return (position >> 8) + ((share >= 128) != (np.int64(draw) < min(share, 256 - share)))

@@ -7,6 +7,7 @@ from remscale.data_specs.study import Data
 from remscale.data_specs.tables import canonical
 from remscale.pipeline.database import Database
 
+_WIDE = 24  # columns
 _BLANKS = "('', 'NA', 'N/A', '#N/A', 'NAN', 'NULL', 'NONE', '\\N')"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _NAMED_MONTHS = (
@@ -46,7 +47,10 @@ class Cells:
         filled = " OR ".join(
             f"trim({c}) <> ''" if self.types[c] == "VARCHAR" else f"{c} IS NOT NULL" for c in self.names
         )
-        database.run(f"CREATE OR REPLACE TEMP VIEW cells AS FROM ({rows}) WHERE {filled}")
+        # Each column is queried in turn, and a view would test all the others for emptiness each time.
+        kind = "TABLE" if len(self.names) > _WIDE else "VIEW"
+        database.run(f"CREATE TEMP {kind} cells AS FROM ({rows}) WHERE {filled}")
+        self.close = lambda: database.run(f"DROP {kind} cells")
 
     def find(self, *spellings: str) -> str | None:
         """Give the column that has the first of these names."""

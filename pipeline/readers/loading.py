@@ -37,8 +37,10 @@ def open_cells(
             names, batches = _workbook(plain, data, wanted) if is_workbook else _text(plain, data, wanted, edge_list)
             _load(database, names, batches)
             rows = "FROM loaded"
-        yield Cells(database, data, rows, names)
-        database.run("DROP VIEW cells; DROP TABLE IF EXISTS loaded")
+        cells = Cells(database, data, rows, names)
+        yield cells
+        cells.close()
+        database.run("DROP TABLE IF EXISTS loaded")
 
 
 Batches = Iterator[tuple[int, list[pa.Array]]]  # the line of the first row, and the columns

@@ -119,7 +119,7 @@ def test_a_full_disk_loses_nothing(tmp_path):
         study = Study.open(write_study(disk / "s.toml", **keys))
         study.run()
         old = exported(study)
-        synth(tmp_path / "data", 20_000, seed=1, vectors=True)
+        synth(tmp_path / "data", 30_000, seed=1, vectors=True)
         expected = exported(Study(study.settings, tmp_path / "fresh"))
         for room in (30_000, 500_000, 1_500_000)[: 3 if mounted else 2]:
             if mounted:
