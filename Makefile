@@ -41,7 +41,7 @@ lint: $(READY)
 	cd build/types && ../../$(VENV)/bin/mypy --config-file ../../pyproject.toml -p remscale
 
 # BENCH names modules of benchmarks/; ARGS=--quick makes them small.
-BENCH ?= patents embedding training mgcv networks shapes
+BENCH ?= patents embedding training gpu mgcv networks shapes
 bench: $(READY)
 	$(foreach name,$(BENCH),$(VENV)/bin/python -m benchmarks.$(name) $(ARGS) &&) true
 
