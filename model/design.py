@@ -107,6 +107,13 @@ class Term:
             columns = [np.where(missing, 0.0, column) for column in columns]
         return columns + [missing] * self.has_missing
 
+    def count_by_knot(self, values: Values) -> NDArray[np.intp]:
+        """Count the values that are nearest to each point of the grid. Missing ones are left out."""
+        known = ~self.is_missing(values)
+        located = [axis.locate(values[axis.name][known]) for axis in self.axes]
+        nearest = np.ravel_multi_index([below + (share > 0.5) for below, share in located], self.shape)
+        return np.bincount(nearest, minlength=int(np.prod(self.shape)))
+
     def evaluate(self, cells: Floats, values: Values) -> Floats:
         """Compute the term from its part of the table, without rounding positions."""
         if self.form == "linear":

@@ -18,6 +18,7 @@ _EFFECT = "effect on log rate"
 _MAX_LINES = 12  # more linear terms than this share one panel
 _DENSITY_HEIGHT = 0.14  # of a panel
 _DENSITY_BINS = 50
+_WIDEST_BAND = 20
 _BANDS = {
     "sandwich": "Bands: pointwise 95%, clustered sandwich.",
     "bootstrap": "Bands: pointwise 95%, bootstrap.",
@@ -104,6 +105,7 @@ def _draw_curve(axes: Axes, term: Term, shape: Shape) -> None:
     (axis,) = term.axes
     x, size = axis.knots, len(axis.knots)
     draw_band(axes, x, shape.estimate[:size], shape.lower[:size], shape.upper[:size])
+    _crop_wide_tails(axes, shape)
     if size <= 12:
         axes.plot(x, shape.estimate[:size], "o", color=LINE, markersize=3)
     unit = axis.unit if term.form == "linear" else scale_axis(axes, axis)
@@ -120,6 +122,14 @@ def _draw_curve(axes: Axes, term: Term, shape: Shape) -> None:
         _draw_density(axes, x, shape.density[:size])
         axes.set_xlim(x[0], x[-1])
     label(axes, term.label, unit, _EFFECT)
+
+
+def _crop_wide_tails(axes: Axes, shape: Shape) -> None:
+    """Let a band that says nothing, as where only cases have such values, run off the panel."""
+    telling = shape.upper - shape.lower < _WIDEST_BAND
+    if telling.any() and not telling.all():
+        low, high = shape.lower[telling].min(), shape.upper[telling].max()
+        axes.set_ylim(low - 0.15 * (high - low), high + 0.15 * (high - low))
 
 
 def _edges(x: Floats) -> Floats:

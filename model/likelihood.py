@@ -22,6 +22,7 @@ _UNWEIGHTED = np.zeros(0)
 _ONE_ROW = np.zeros(0, np.int32)
 _LONG_PASS_EVENTS = 2_000_000
 _BUFFER_BYTES = 2**27
+_MOST_CONTRASTS = 56  # for one event
 _CONTRASTS = 2
 
 
@@ -82,18 +83,22 @@ def chunk_contrasts(
     rarest: Floats = np.zeros(p.shape)
     for term, term_cells in zip((*design.of("curve"), *design.of("surface")), cells, strict=True):
         contrast_kernels.raise_to_rarest(term_cells, rarity[design.cells[term.label]], rarest)
-    for column, scale in zip(chunk.linear, rarity[design.first_linear :], strict=True):
-        np.maximum(rarest, scale * np.square(column - column[0]), out=rarest)
+    for column, own in zip(chunk.linear, rarity[design.first_linear :], strict=True):
+        np.maximum(rarest, own * np.square(column - column[0]), out=rarest)
     wanted = weight * np.einsum("me,me,me->e", p, 1 - p, rarest)
     n_pairs = members * (members - 1) // 2
-    counts = np.minimum(wanted + rng.random(events), n_pairs).astype(np.int64)
-    if n_pairs > 1:
-        counts[wanted > n_pairs - 1] = n_pairs
-    # An event that gives all its pairs is weighted by the inverse of the chance that it does.
-    whole: Any = weight / np.clip(wanted, 1e-300, 1)
+    most = min(n_pairs, _MOST_CONTRASTS)
+    counts = np.minimum(wanted + rng.random(events), most).astype(np.int64)
+    if most > 1:
+        counts[wanted > most - 1] = most
+    # An event that gives all its pairs is weighted by the inverse of the chance that it does, and one that
+    # gives fewer than it should makes up for the rest.
+    scale: Any = np.where(
+        counts == n_pairs, weight / np.clip(wanted, 1e-300, 1), np.where(counts == most, wanted / most, 1)
+    )
     total = int(counts.sum())
     pairs, drawn = np.empty((2, total), np.int64), np.empty(total)
-    contrast_kernels.draw_contrasts(p, rarest, whole, counts, rng.random((2, total)), pairs, drawn)
+    contrast_kernels.draw_contrasts(p, rarest, scale, counts, rng.random((2, total)), pairs, drawn)
     linear = chunk.linear.reshape(-1, members * events)
     gaps = linear.take(pairs[0], axis=1) - linear.take(pairs[1], axis=1)
     return Contrasts(cells.reshape(-1, members * events).take(pairs, axis=1), gaps, drawn)

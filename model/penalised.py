@@ -18,8 +18,9 @@ from remscale.model.smoothing import Prior, initial_priors, join_penalties, upda
 CONVERGED = 0.05  # squared length of the next step, in standard errors, summed over all coefficients
 _MAX_ITERATIONS = 100
 _SMOOTHING_ITERATIONS = 15
-_LONGEST_STEP = 20.0  # in any cell of a curve or surface
-_LEAST_DAMPING = 0.02  # information added to each cell; one event brings up to 0.25
+_LONGEST_STEP = 8.0  # in any cell of a curve or surface
+_LEAST_DAMPING = 1e-5  # as a share of the most information that each cell has had
+_SUFFICIENT = 0.15  # of the gain that the slope promises; a Newton step on a quadratic makes 0.5
 _STALE = 0.07  # a change in the score, as a root mean square, after which contrasts are drawn again
 
 
@@ -59,32 +60,32 @@ def maximise_penalised(
     information = information_matrix(basis, contrasts, workers)
     priors = priors or initial_priors(basis, information)
     value, gradient = _derivatives(likelihood, basis, coefficients)
-    trace, drawn_at, previous, damping = [value], coefficients, np.inf, 0.0
-    for iteration in range(_MAX_ITERATIONS):
-        # In a sparse tail, or where probabilities are near 0 or 1, there is a gradient and next to no curvature.
-        # Damping every cell alike holds such a step back, and leaves the well determined parts to move.
-        while True:
-            curvature = information + damping * _cell_metric(basis) if damping else information
-            chosen = priors
-            if select and iteration < _SMOOTHING_ITERATIONS:
-                chosen = update_priors(basis, priors, curvature, gradient + curvature @ coefficients)
-            penalty = join_penalties(basis, chosen)
-            ascent = gradient - penalty @ coefficients
-            step = solve(curvature + penalty, ascent)
-            if not np.abs(basis.table(step) - basis.offset)[: design.first_linear].max() > _LONGEST_STEP:
-                break
-            damping = max(4 * damping, _LEAST_DAMPING)
-        priors, decrement = chosen, float(step @ ascent)
-        if decrement < CONVERGED:
-            return Solution(basis, coefficients, priors, value, contrasts, information, tuple(trace))
-        # Once steps are within the noise of the estimate, a better penalty would gain nothing.
-        select &= decrement > 0.5 or iteration < 2
+    trace, drawn_at, previous, damping, choices = [value], coefficients, np.inf, 0.0, 0
+    peak = diagonal = cell_information(design, contrasts)
+    for _ in range(_MAX_ITERATIONS):
+        curvature = _damped(basis, information, damping, peak)
+        if select:
+            priors = update_priors(basis, priors, curvature, gradient + curvature @ coefficients)
+        penalty = join_penalties(basis, priors)
+        ascent = gradient - penalty @ coefficients
+        step = solve(curvature + penalty, ascent)
+        # Damping shortens a step, so only a step without it can show that the maximum is near.
+        if not damping:
+            if step @ ascent < CONVERGED:
+                return Solution(basis, coefficients, priors, value, contrasts, information, tuple(trace))
+            # Once steps are within the noise of the estimate, a better penalty would gain nothing.
+            choices += 1
+            select &= (step @ ascent > 0.5 or choices < 3) and choices < _SMOOTHING_ITERATIONS
+        while _reach(basis, step) > _LONGEST_STEP:
+            damping = max(6 * damping, _LEAST_DAMPING)
+            step = solve(_damped(basis, information, damping, peak) + penalty, ascent)
+        decrement = float(step @ ascent)
         objective = value - coefficients @ penalty @ coefficients / 2
         share = 1.0
         while True:
             moved = coefficients + share * step
             value, gradient = _derivatives(likelihood, basis, moved)
-            if value - moved @ penalty @ moved / 2 > objective + 0.01 * share * decrement or share < 1e-15:
+            if value - moved @ penalty @ moved / 2 > objective + _SUFFICIENT * share * decrement or share < 1e-15:
                 break
             share /= 2
         coefficients = moved
@@ -92,23 +93,38 @@ def maximise_penalised(
         drift = coefficients - drawn_at
         stale = drift @ information @ drift > _STALE**2 * contrasts.weight.sum()
         if stale or share < 1 or (not select and decrement > 0.5 * previous):
-            contrasts = draw_contrasts(likelihood, basis.table(moved), cell_information(design, contrasts))
+            contrasts = draw_contrasts(likelihood, basis.table(moved), diagonal)
             information, drawn_at = information_matrix(basis, contrasts, workers), moved
+            peak = np.maximum(peak, diagonal := cell_information(design, contrasts))
         previous = decrement
-        damping = max(4 * damping, _LEAST_DAMPING) if share < 0.5 else damping
+        # A step that had to be cut by more than half calls for more damping. One that did not, for less.
+        damping = max(6 * damping, 1e-3) if share < 0.5 else damping / 16 * (damping > 0.05)
     raise InputError(
         f"The fit did not converge. Look for terms among {', '.join(t.label for t in design.terms)} that "
         "separate cases from controls or nearly repeat each other, and remove them."
     )
 
 
-def _cell_metric(basis: Basis) -> Floats:
-    """Give the matrix of the sum of squares over the cells of curves and surfaces."""
-    metric = np.zeros((basis.size, basis.size))
+def _reach(basis: Basis, step: Floats) -> float:
+    """Give the furthest that a step moves any cell of a curve or surface."""
+    return float(np.abs(basis.table(step) - basis.offset)[: basis.design.first_linear].max())
+
+
+def _damped(basis: Basis, information: Floats, damping: float, peak: Floats) -> Floats:
+    """Add to each cell of the curves and surfaces a share of its ``peak`` information, and a little more.
+
+    In a sparse tail, or where probabilities are near 0 or 1, there is a gradient and next to no curvature.
+    This holds such a step back, and leaves the well determined parts to move.
+    """
+    if not damping:
+        return information
+    damped = information.copy()
     for block, span in zip(basis.blocks, basis.spans, strict=True):
         if block.term.form != "linear":
-            metric[span, span] = block.matrix.T @ block.matrix
-    return metric
+            damped[span, span] += (
+                block.matrix.T * (damping * (peak[basis.design.cells[block.term.label]] + 1))
+            ) @ block.matrix
+    return damped
 
 
 def _derivatives(likelihood: Likelihood, basis: Basis, coefficients: Floats) -> tuple[float, Floats]:

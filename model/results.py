@@ -133,7 +133,4 @@ def _refit(
 
 def _density(term: Term, controls: dict[str, Floats]) -> Floats:
     missing = term.is_missing(controls)
-    located = [axis.locate(controls[axis.name][~missing]) for axis in term.axes]
-    nearest = np.ravel_multi_index([below + (share > 0.5) for below, share in located], term.shape)
-    counts = np.bincount(nearest, minlength=int(np.prod(term.shape)))
-    return np.r_[counts, [missing.sum()] * term.has_missing] / max(len(missing), 1)
+    return np.r_[term.count_by_knot(controls), [missing.sum()] * term.has_missing] / max(len(missing), 1)

@@ -69,6 +69,12 @@ def _expected_information(plan: Plan, totals: Floats, n_events: int) -> Floats:
     """Guess the information in each cell when there are no effects."""
     design, sample = plan.design, plan.survey.sample
     expected = totals * n_events / plan.survey.n_controls / 2
+    cases, members = {name: values[0] for name, values in sample.items()}, 1 + plan.survey.n_controls / n_events
+    for term in (*design.of("curve"), *design.of("surface")):
+        # A value that cases often have may be unknown among the controls.
+        share = term.count_by_knot(cases) / max(len(cases[design.inputs[0]]), 1)
+        own = expected[design.cells[term.label]]
+        own[term.grid_cells()] = np.maximum(own[term.grid_cells()], share * n_events / members / 2)
     for term in design.of("linear"):
         gaps = [np.square(np.diff(column * 1.0, axis=0)).mean() for column in term.columns(sample)]
         expected[design.cells[term.label]] = np.array(gaps) * n_events / 4

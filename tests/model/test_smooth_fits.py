@@ -88,6 +88,23 @@ def test_a_step_stays_sharp_and_its_sides_flat(tmp_path):
     assert abs(found["estimate"] - truth)[abs(found["x"] - 0.5) > 0.05].max() < 0.1
 
 
+@pytest.mark.parametrize(("kind", "members"), [("spline", 21), ("dream", 21), ("spline", 101)])
+def test_a_rare_strong_effect_is_found_among_many_controls(tmp_path, kind, members):
+    """Newton's first step overshoots it, into a region that has a gradient and next to no curvature."""
+    rng, shape = np.random.default_rng(0), (members, 20_000)
+    values = {"b": np.floor(rng.lognormal(1, 1.4, shape)), "rare": (rng.random(shape) < 0.2 / members) * 1.0}
+    values["rare"] *= rng.integers(1, 4, shape)
+
+    def score():
+        return np.log1p(values["b"]) + 7 * (values["rare"] > 0)
+
+    choose_cases(rng, values, score())
+    result = fit(write(tmp_path, values), kind)
+    # A maximum is at least as likely as the truth, but for the penalty.
+    assert result.summary()["log_likelihood"] > log_likelihoods(score()).sum() - 2
+    assert np.diff(curve(result, "rare")["estimate"])[0] == pytest.approx(7, abs=0.7)
+
+
 def test_a_mixed_model_recovers_every_part(mixed):
     result, values, offset = mixed
     summary = result.summary()
