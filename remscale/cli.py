@@ -1,6 +1,7 @@
 """The command line. Commands parse, call and print; each imports what it needs, so that help is quick."""
 
 import errno
+import gc
 import json
 import logging
 import re
@@ -327,6 +328,8 @@ def main() -> None:
     logger = logging.getLogger("remscale")
     logger.setLevel(logging.INFO)
     logger.addHandler(_Console())
+    # Importing PyTorch and Numba makes a million lasting objects. Searching them for cycles would take a second.
+    gc.set_threshold(500_000)
     try:
         app(prog_name="remscale")
     except InputError as error:
@@ -337,3 +340,5 @@ def main() -> None:
         sys.exit(f"Error: {error}. {advice} and run again. What was committed is safe.")
     except MemoryError:
         sys.exit("Error: out of memory. Lower --memory or --workers and run again. What was committed is safe.")
+    finally:
+        gc.freeze()
