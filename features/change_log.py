@@ -23,9 +23,7 @@ from remscale.features.arrays import (
 from remscale.features.pair_index import group_by
 from remscale.features.risk_sets import RiskSets
 from remscale.features.terms import Term
-from remscale.features.terms.base import MAX_CHANGES, Changes, TooManyChanges
-
-_BYTES_PER_CHANGE = 100  # at the peak of arranging them
+from remscale.features.terms.base import Changes, TooManyChanges
 
 
 class Track(NamedTuple):
@@ -52,8 +50,7 @@ def follow(term: Term, times: Floats) -> Track:
         raise TooManyChanges
     local: Values
     if term.scope == "sparse":
-        members = distinct(changes.member)
-        step, local = changes.step, np.searchsorted(members, changes.member)
+        step, (members, local) = changes.step, np.unique(changes.member, return_inverse=True)
     else:
         entered = np.searchsorted(times, term.history.entry)
         members = np.flatnonzero(entered < times.size)
@@ -62,7 +59,7 @@ def follow(term: Term, times: Floats) -> Track:
     local, step32 = split_code(distinct(pair_code(local, step)))
     if term.drifts:
         first = run_starts(local)
-        if (times.size - step32[first]).sum(dtype=np.int64) > MAX_CHANGES:
+        if (times.size - step32[first]).sum(dtype=np.int64) > term.history.most_changes:
             raise TooManyChanges
         row, step = ranges(step32[first], times.size - step32[first])
         local, step32 = local[first][row], step.astype(np.int32)
@@ -96,13 +93,12 @@ class ChangeLog:
         self.times, self.n_nodes = times, risk.history.n_nodes
         self.scopes: dict[str, str] = {statistic: term.scope for statistic, term in terms.items()}
         self.tracks: dict[str, Track] = {}
-        self.room = risk.history.resources.memory_bytes // _BYTES_PER_CHANGE
         for statistic, term in terms.items():
             track = follow(term, times)
             if term.scope == "sparse":
                 track = _eligible(track, risk)
             self.tracks[statistic] = track
-            if sum(track.values.size for track in self.tracks.values()) > self.room:
+            if sum(track.values.size for track in self.tracks.values()) > risk.history.most_changes:
                 raise TooManyChanges
         self.at_risk = {
             "sender": _presence(risk, np.flatnonzero(risk.sends), times),
@@ -111,8 +107,8 @@ class ChangeLog:
         }
 
         sparse = [self.at_risk["sparse"], *(self.tracks[name] for name in self.of("sparse"))]
-        codes = distinct(np.concatenate([track.member for track in sparse]))
-        places = [np.searchsorted(codes, track.member) for track in sparse]
+        codes, place = np.unique(np.concatenate([track.member for track in sparse]), return_inverse=True)
+        places = np.split(place, np.cumsum([track.member.size for track in sparse[:-1]], dtype=np.int64))
         first = np.full(codes.size, times.size, np.int32)
         for track, place in zip(sparse, places, strict=True):
             np.minimum.at(first, place, track.step)

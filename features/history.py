@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from remscale.features.vectors import Vectors
 
 CHUNK_EVENTS = 1_500_000
+_BYTES_PER_CHANGE = 100  # at the peak of arranging them
 _INDEX_BYTES_PER_EVENT = 110  # at the peak of building it, where no pair repeats
 Kept = TypeVar("Kept")
 
@@ -66,6 +67,7 @@ class History:
     ) -> None:
         self.network, self.vectors, self.states = network, vectors, states
         self.resources = resources or Resources()
+        self.most_changes = min(self.resources.memory_bytes // _BYTES_PER_CHANGE, 2**30)  # that may be listed
         self.n_nodes = network.n_nodes
         self.time_unit = "days" if network.dated else "time"
         self.chunks = [

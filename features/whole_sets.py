@@ -60,7 +60,7 @@ class WholeSets:
         self._block = max(_BLOCK_CELLS // (count_columns(terms) + 2), 256)
         self._tracks: dict[str, Track] = {}
         for statistic, term in terms.items():
-            if term.costly and not term.drifts:
+            if term.costly and term.scope in ("sender", "receiver") and not term.drifts:
                 with suppress(TooManyChanges):
                     self._tracks[statistic] = follow(term, times)
         self._held = {

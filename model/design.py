@@ -118,10 +118,10 @@ class Term:
         """Compute the term from its part of the table, without rounding positions."""
         if self.form == "linear":
             return sum((cell * x for cell, x in zip(cells, self.columns(values), strict=True)), np.zeros(1))
-        row, down = self.axes[0].locate(values[self.axes[0].name])
+        first = self.axes[0]
         if self.form == "curve":
-            inside = cells[row] * (1 - down) + cells[row + 1] * down
-            return np.where(self.is_missing(values), cells[CURVE_KNOTS], inside)
+            return first.interpolate(values[first.name], cells[: len(first.knots)], cells[CURVE_KNOTS])
+        row, down = first.locate(values[first.name])
         column, across = self.axes[1].locate(values[self.axes[1].name])
         corner = row * SURFACE_SIDE + column
         near, far = (cells[c] * (1 - across) + cells[c + 1] * across for c in (corner, corner + SURFACE_SIDE))

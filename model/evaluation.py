@@ -15,7 +15,7 @@ from remscale.data_specs.model import EXACT_KINDS, Model
 from remscale.data_specs.sample import Evaluate, Sample
 from remscale.features.arrays import Floats, distinct
 from remscale.features.build import build_shards
-from remscale.features.draws import RANKED, uniform
+from remscale.features.draws import RANKED, THINNED, uniform
 from remscale.features.history import History
 from remscale.features.risk_sets import Cases, RiskSets
 from remscale.features.terms import Term, build_term, check_terms
@@ -36,8 +36,8 @@ log = logging.getLogger(__name__)
 
 _TEST_SHARE = 0.2
 _RECENT_SHARE = 0.1  # of the training period, for "recent popularity"
-_DEFAULT_CELLS = 3e9  # members scored, times columns: a few minutes
-_DEFAULT_SETS = 20_000
+_ENOUGH_EVENTS, _ENOUGH_SETS = 10_000, 200  # a recall then has a standard error of about 0.005 at most
+_CELLS, _CELLS_PER_EVENT = 5e8, 200  # the default budget of members scored, times columns: about as dear as the fit
 
 
 def evaluate(
@@ -80,8 +80,12 @@ def evaluate(
     scorers |= count_baselines(risk, _RECENT_SHARE * (split - first))
     for statistic in {name for scorer in scorers.values() for name in scorer.statistics} - terms.keys():
         terms[statistic] = build_term(statistic, risk.history)
-    n_sets = settings.events or _affordable_sets(risk, terms, scorers[model.kind])
-    cases = _draw_cases(risk, split, n_sets, settings.events)
+    if settings.events:
+        cases = _draw_cases(risk, split, settings.events, least_sets=1, most_sets=settings.events)
+    else:
+        most_sets, most_events = _affordable(risk, terms, scorers[model.kind])
+        cases = _draw_cases(risk, split, _ENOUGH_EVENTS, least_sets=_ENOUGH_SETS, most_sets=most_sets)
+        cases = cases.take(np.sort(np.argsort(uniform(sample.seed, THINNED, cases.event))[:most_events]))
     log.info("Ranking %s of %s test events.", f"{cases.time.size:,}", f"{n_tested:,}")
     ranks = rank_cases(risk, terms, cases, scorers)
 
@@ -118,21 +122,23 @@ def _split(risk: RiskSets, settings: Evaluate) -> tuple[float, float, int, int]:
     return float(times[0]), split, n_trained, n_tested
 
 
-def _affordable_sets(risk: RiskSets, terms: Mapping[str, Term], scorer: Scorer) -> int:
+def _affordable(risk: RiskSets, terms: Mapping[str, Term], scorer: Scorer) -> tuple[int, int]:
+    """Count the risk sets, and the events in them, that the default budget pays for."""
     n_nodes, n_events = risk.history.n_nodes, risk.history.network.n_events
+    budget = _CELLS + _CELLS_PER_EVENT * n_events
     members = float(risk.receives.sum()) * (1.0 if risk.fixed_sender else float(risk.sends.sum()))
-    if can_factor(risk, terms, scorer):
-        slots = min(members, 50 * n_events)
-        drifting = [terms[name].scope for name in scorer.statistics if terms[name].drifts]
-        logged = sum(slots if scope == "sparse" else n_nodes for scope in drifting)
-        cells = 20 * n_nodes + slots / 8 + 150 * logged  # the last keeps the log of changes within its limit
-    else:
-        cells = members * count_columns(terms)
-    return int(np.clip(_DEFAULT_CELLS / cells, 2, _DEFAULT_SETS))
+    if not can_factor(risk, terms, scorer):
+        return max(2, int(budget / members / count_columns(terms))), n_events
+    own = [terms[name] for name in scorer.statistics]
+    slots = min(members, n_events * max((20 if t.costly else 2 for t in own if t.scope == "sparse"), default=0))
+    # A term that drifts is logged for every member at every time.
+    logged = sum(slots if term.scope == "sparse" else n_nodes for term in own if term.drifts)
+    n_sets = min(budget / (15 * n_nodes + slots + 20 * logged), risk.history.most_changes / 2 / max(logged, 1))
+    return max(2, int(n_sets)), int(np.clip(budget / n_nodes, 1000, 2 * _ENOUGH_EVENTS))
 
 
-def _draw_cases(risk: RiskSets, split: float, n_sets: int, n_events: int | None) -> Cases:
-    """Take the events of ``n_sets`` seeded risk sets, or of as few as hold ``n_events``."""
+def _draw_cases(risk: RiskSets, split: float, n_events: int, *, least_sets: int, most_sets: int) -> Cases:
+    """Take the events of as few seeded risk sets as hold ``n_events``, within the bounds on their number."""
     key = risk.history.node_array("key")
 
     def lots(cases: Cases) -> Floats:
@@ -144,6 +150,7 @@ def _draw_cases(risk: RiskSets, split: float, n_sets: int, n_events: int | None)
         cases = risk.cases(chunk)
         cases = Cases._make(map(np.concatenate, zip(*held, cases.take(cases.time >= split), strict=True)))
         drawn = lots(cases)
-        ordered = np.sort(drawn)[:n_events] if n_events else distinct(drawn)[:n_sets]
-        held = [cases.take(drawn <= ordered.max(initial=0))]
+        sets = distinct(drawn)[:most_sets]
+        enough = np.r_[np.sort(drawn)[:n_events], sets[:least_sets]].max(initial=0)
+        held = [cases.take(drawn <= min(enough, sets.max(initial=0)))]
     return held[0]

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _AFFORDABLE_EVENTS = 500_000
 _AFFORDABLE_CELLS = MAX_CELLS / 10
+_AFFORDABLE = Resources(memory_bytes=6 * 10**8)  # which bounds the changes listed, and so the time taken to tell
 _COSINE_CELLS = 10  # a cosine costs about as much as this many plain columns
 
 
@@ -50,7 +51,7 @@ def exact_is_affordable(network: Network, sample: Sample, statistics: Sequence[s
         return False
     others = [statistic for statistic in statistics if not needs_vectors([statistic])]
     try:
-        problem = Problem(History(network), sample, others or ["receiver_indegree"])
+        problem = Problem(History(network, None, _AFFORDABLE), sample, others or ["receiver_indegree"])
     except TooLarge:
         return False
     if len(others) == len(statistics):

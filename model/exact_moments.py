@@ -92,7 +92,7 @@ class CarriedMoments:
             (track.step, k * n_nodes + track.member, 0, track.values[0])
             for k, track in enumerate(log.at_risk[scope] for scope in _SCOPES)
         ]
-        if sum(log.tracks[e.label].step.size * len(e.names) for e in coding.effects) > log.room:
+        if sum(log.tracks[e.label].step.size * len(e.names) for e in coding.effects) > risk.history.most_changes:
             raise TooManyChanges
         for effect, rows in zip(coding.effects, coding.rows, strict=True):
             track = log.tracks.pop(effect.label)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
+_MANY = 5000  # values; scoring fewer is not worth loading Numba
 _BINS = 40
 _EVEN_ENOUGH = 0.35  # a normal sample fills about 0.45 of its range, and an exponential one about 0.2
 
@@ -28,9 +29,19 @@ class Axis:
         low, high = _warp(self.knots[[0, -1]], self.centre, self.width)
         return np.clip((_warp(x.astype(np.float64), self.centre, self.width) - low) / (high - low), 0, 1)
 
+    def interpolate(self, x: NDArray[np.number], values: Floats, missing: float) -> Floats:
+        """Read off ``values``, one for each knot, at ``x``. Beyond the knots they are flat."""
+        if x.size < _MANY:
+            return np.where(np.isnan(x), missing, np.interp(x, self.knots, values))
+        from remscale.model.table_kernels import interpolate
+
+        out = np.empty(x.shape)
+        interpolate(np.require(x, np.float64, ["C", "W"]).ravel(), self.knots, values, missing, out.ravel())
+        return out
+
     def locate(self, x: Floats) -> tuple[NDArray[np.intp], Floats]:
         """Give the knot at or below each value, and the share of the way to the next. NaN gives knot 0."""
-        position: Floats = np.interp(np.nan_to_num(x, nan=self.knots[0]), self.knots, np.arange(len(self.knots)))
+        position = self.interpolate(x, np.arange(len(self.knots), dtype=np.float64), 0.0)
         below = position.astype(np.intp)
         return below, position - below
 

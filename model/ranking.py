@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ from remscale.features.risk_sets import Cases, RiskSets
 from remscale.features.terms import Term, columns_of
 from remscale.features.terms.base import TooManyChanges
 from remscale.features.whole_sets import Groups, Statistics, WholeSets, count_columns, statistics_at
-from remscale.model.ranking_kernels import correct_for_slots
+from remscale.model.ranking_kernels import correct_for_slots, count_sums
+from remscale.model.passes import in_threads
 from remscale.pipeline.progress import progress
 
 MAX_CELLS = 10**11  # members scored, times columns
@@ -60,12 +62,15 @@ def rank_cases(
     statistics = statistics_at(terms, cases.sender, cases.receiver, cases.time)
     standings = {name: _Standing(scorer(terms, statistics, cases.time), groups) for name, scorer in scorers.items()}
     swept = dict(scorers)
-    for name, scorer in scorers.items():
-        if can_factor(risk, terms, scorer):
-            with suppress(TooManyChanges):
-                log = ChangeLog(risk, {own: terms[own] for own in scorer.statistics}, groups.times)
-                _rank_factored(log, terms, scorer, statistics, standings[name], name)
-                del swept[name]
+    factored = [name for name, scorer in scorers.items() if can_factor(risk, terms, scorer)]
+    for own in dict.fromkeys(scorers[name].statistics for name in factored):
+        with suppress(TooManyChanges):
+            log = ChangeLog(risk, {statistic: terms[statistic] for statistic in own}, groups.times)
+            names = [name for name in factored if scorers[name].statistics == own]
+            with progress(f"Ranking by {', '.join(names)}", len(names) * log.times.size) as advance:
+                rank = partial(_rank_factored, log, terms, statistics, advance)
+                pairs = [(swept.pop(name), standings[name]) for name in names]
+                list(in_threads(rank, pairs, risk.history.resources.workers))
     if swept:
         needed = {name: terms[name] for scorer in swept.values() for name in scorer.statistics}
         if (cells := groups.size.sum(dtype=float) * count_columns(needed)) > MAX_CELLS:
@@ -112,12 +117,12 @@ class _Standing:
 def _rank_factored(
     log: ChangeLog,
     terms: Mapping[str, Term],
-    scorer: Scorer,
     of_cases: Statistics,
-    standing: _Standing,
-    label: str,
+    advance: Callable[[float], None],
+    method: tuple[Scorer, _Standing],
 ) -> None:
     """Score each pair as a[sender] + b[receiver] + c[slot], where c is zero for a pair without a slot."""
+    scorer, standing = method
     reference = {
         name: np.full_like(of_cases[name][:, :1], terms[name].background)
         if scope == "sparse"
@@ -140,20 +145,19 @@ def _rank_factored(
     offsets = [np.searchsorted(track.step, np.arange(log.times.size + 1)) for _, _, track, _ in tracks]
 
     c, excess = np.zeros((2, sizes["sparse"]))
-    with progress(f"Ranking by {label}", log.times.size) as advance:
-        for step in range(log.times.size):
-            for (scope, row, track, share), bounds in zip(tracks, offsets, strict=True):
-                rows = slice(bounds[step], bounds[step + 1])
-                parts[scope][row, member := track.member[rows]] = share[rows]
-                if scope == "sparse" and member.size:
-                    c[member] = parts[scope][:, member].sum(axis=0)
-                    with np.errstate(over="ignore"):
-                        excess[member] = np.expm1(c[member])
-            a, b = parts["sender"].sum(axis=0) + base, parts["receiver"].sum(axis=0)
-            used = slice(log.n_slots[step])
-            sender, receiver = log.slot_ends[:, used]
-            _meet_factored(standing, step, a, b, sender, receiver, c[used], excess[used])
-            advance(1)
+    for step in range(log.times.size):
+        for (scope, row, track, share), bounds in zip(tracks, offsets, strict=True):
+            rows = slice(bounds[step], bounds[step + 1])
+            parts[scope][row, member := track.member[rows]] = share[rows]
+            if scope == "sparse" and member.size:
+                c[member] = parts[scope][:, member].sum(axis=0)
+                with np.errstate(over="ignore"):
+                    excess[member] = np.expm1(c[member])
+        a, b = parts["sender"].sum(axis=0) + base, parts["receiver"].sum(axis=0)
+        used = slice(log.n_slots[step])
+        sender, receiver = log.slot_ends[:, used]
+        _meet_factored(standing, step, a, b, sender, receiver, c[used], excess[used])
+        advance(1)
 
 
 def _meet_factored(
@@ -168,15 +172,17 @@ def _meet_factored(
 ) -> None:
     rows = standing.rows(group)
     bounds, which = np.unique(standing.bounds[rows], return_inverse=True)
-    senders, receivers = np.sort(a[a > -np.inf])[::-1], np.sort(b)
-    at_least = np.array([(b.size - np.searchsorted(receivers, bound - senders)).sum() for bound in bounds])
-    weight = np.exp(b - receivers[-1])
+    senders, receivers = (np.unique(score[score > -np.inf], return_counts=True) for score in (a, b))
+    count_sums(*senders, *receivers, bounds, at_least := np.empty(bounds.size, np.int64))
+    weight = np.exp(b - (highest := b.max()))
     lines, moved = np.full(a.size, weight.sum()), np.zeros(bounds.size + 1, np.int64)
-    correct_for_slots(a, b, weight, sender, receiver, c, excess, bounds, moved, lines)
+    correct_for_slots(
+        a, b, weight, sender, receiver, c, excess, bounds, np.zeros(64 * bounds.size + 512, np.uint32), moved, lines
+    )
     standing.at_least[rows] = (at_least + np.cumsum(moved[::-1])[-2::-1])[which.reshape(-1, 2)]
 
     sound = np.isfinite(lines) & (lines > _CANCELLED * weight.sum())
-    log_lines = np.log(np.where(sound, lines, 1)) + receivers[-1]
+    log_lines = np.log(np.where(sound, lines, 1)) + highest
     for node in np.flatnonzero(~sound & (a > -np.inf)):
         line = b.copy()
         line[receiver[sender == node]] += c[sender == node]

@@ -47,6 +47,18 @@ def place(
             positions[i] = np.int64(knot) * 256 + np.int64((value - edges[knot]) * slopes[knot] + 0.5)
 
 
+@njit(cache=True, nogil=True, error_model="numpy")
+def interpolate(x: Floats, knots: Floats, values: Floats, missing: float, out: Floats) -> None:
+    """``np.interp`` on up to 256 knots, with a search that has no branch to mispredict. NaN gives ``missing``."""
+    edges, slopes = np.full(256, np.inf), np.zeros(256)
+    edges[: knots.size], slopes[: knots.size - 1] = knots, np.diff(values) / np.diff(knots)
+    for i in range(x.size):
+        value, knot = min(max(x[i], knots[0]), knots[-1]), uint64(0)
+        for stride in (128, 64, 32, 16, 8, 4, 2, 1):
+            knot += uint64(stride) * uint64(edges[knot + uint64(stride)] <= value)
+        out[i] = missing if np.isnan(x[i]) else values[knot] + slopes[knot] * (value - edges[knot])
+
+
 @njit(cache=True, nogil=True)
 def rank_clusters(cluster: NDArray[np.int64], known: NDArray[np.int64], out: Codes) -> None:
     """Fill ``out`` with the position of each cluster in ``known``, which ascends."""

@@ -11,11 +11,10 @@ from remscale.features.arrays import Floats, Ints, Nodes, Values
 from remscale.features.history import History
 
 Scope = Literal["sender", "receiver", "sparse", "dense"]
-MAX_CHANGES = 60_000_000
 
 
 class TooManyChanges(Exception):
-    """Listing the changes would take more than ``MAX_CHANGES`` rows, so the risk set must be swept."""
+    """Listing the changes would take more memory than there is, so the risk set must be swept."""
 
 
 class Changes(NamedTuple):
@@ -40,7 +39,7 @@ class Term:
     scope: Scope = "dense"  # what the value depends on; "sparse": the pair, and most pairs have `background`
     background = 0.0
     drifts = False  # changes between events too, as an age or a decaying count does
-    costly = False  # so much work for each node that it pays to ask only about those that changed
+    costly = False  # follows paths, so one event changes many members, and each value is much work
     may_be_missing = True
     unit = ""
     role: Literal["year", "age"] | None = None

@@ -10,7 +10,6 @@ from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Nodes, Values, offsets_of
 from remscale.features.history import History
 from remscale.features.terms.base import (
-    MAX_CHANGES,
     Changes,
     Counting,
     CountingTerm,
@@ -120,7 +119,7 @@ class Degree(CountingTerm):
     def changes(self, times: Floats) -> Changes:
         reach = 2 * self.counting.window if self.counting.window < np.inf else 0.0
         chunks = list(self.history.between(times[0] - reach, times[-1]))
-        if sum(chunk.stop - chunk.first for chunk in chunks) > MAX_CHANGES:
+        if sum(chunk.stop - chunk.first for chunk in chunks) > self.history.most_changes:
             raise TooManyChanges
         parts = []
         for events in map(self.history.read, chunks):

@@ -8,7 +8,6 @@ from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Ints, Nodes, Values, distinct, pair_code, ranges, split_code
 from remscale.features.history import History
 from remscale.features.terms.base import (
-    MAX_CHANGES,
     Changes,
     Counting,
     CountingTerm,
@@ -45,13 +44,14 @@ class _OnEdges(CountingTerm):
         """List the neighbours that each ``node[i]`` has by ``time[i]``, each after its ``i``."""
         index = self.history.index
         sizes = index.n_neighbours(direction, node, time)
-        if sizes.sum() > MAX_CHANGES // 2:
+        if sizes.sum() > self.history.most_changes // 2:
             raise TooManyChanges
         row, place = ranges(index.graph.offsets[direction][node], sizes)
         return row, index.graph.neighbours[direction][place]
 
 
 class _OnPaths(_OnEdges):
+    costly = True
     unit = "paths"
 
     def __init__(self, history: History, counting: Counting) -> None:
@@ -152,7 +152,6 @@ class FourCycle(_OnPaths):
 @term("second_order_outdegree", OUT)
 class SecondOrderDegree(_OnPaths):
     scope = "receiver"
-    costly = True
 
     def __init__(self, history: History, direction: int, counting: Counting) -> None:
         super().__init__(history, counting)
@@ -181,7 +180,6 @@ class Triangles(_OnPaths):
     """The triangles x -> y -> z, x -> z in which the receiver is z (seller), y (broker) or x (buyer)."""
 
     scope = "receiver"
-    costly = True
     unit = "triangles"
 
     def __init__(self, history: History, to_partner: int, to_third: int, counting: Counting) -> None:
