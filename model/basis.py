@@ -15,6 +15,8 @@ from remscale.model.knots import Axis, Floats
 
 # The least prior precision of a level or slope: enough only to keep one that separates finite.
 LEVEL_PRECISION = 0.01
+# That of a smooth effect's root mean square over its knots. It keeps finite a tail that only cases reach.
+_SIZE_PRECISION = 0.04
 _SURFACE_BENDS = 7
 
 
@@ -28,6 +30,14 @@ class Block:
     shapes: Floats  # (coefficients, strengths)
     names: dict[int, str] = field(default_factory=dict)  # coefficients that the data alone must determine
     bends: Floats = field(default_factory=lambda: np.zeros(0))  # places of the first, curvature, coefficients
+
+    @cached_property
+    def ridge(self) -> Floats | float:
+        """A further, faint penalty on the size of a smooth effect."""
+        if not self.term.has_network:
+            return 0.0
+        grid = self.matrix[self.term.grid_cells()]
+        return grid.T @ grid * (_SIZE_PRECISION / len(grid))
 
 
 @dataclass(frozen=True, eq=False)

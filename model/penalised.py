@@ -18,9 +18,9 @@ from remscale.model.smoothing import Prior, initial_priors, join_penalties, upda
 CONVERGED = 0.05  # squared length of the next step, in standard errors, summed over all coefficients
 _MAX_ITERATIONS = 100
 _SMOOTHING_ITERATIONS = 15
-_LONGEST_STEP = 8.0  # in any cell of a curve or surface
-_LEAST_DAMPING = 1e-5  # as a share of the most information that each cell has had
+_LONGEST_STEP = 8.0  # that a cell of a curve or surface may ask for
 _SUFFICIENT = 0.15  # of the gain that the slope promises; a Newton step on a quadratic makes 0.5
+_OVERRATED = 0.3  # by which a step may meet more curvature than the quadratic model has
 _STALE = 0.07  # a change in the score, as a root mean square, after which contrasts are drawn again
 
 
@@ -54,79 +54,62 @@ def maximise_penalised(
     priors: tuple[Prior, ...] | None = None,
     *,
     select: bool = True,
+    tolerance: float = CONVERGED,
 ) -> Solution:
     """Climb from ``coefficients``, near which ``contrasts`` were drawn. ``select`` moves the penalty too."""
     design, workers = likelihood.design, likelihood.encoder.workers
     information = information_matrix(basis, contrasts, workers)
     priors = priors or initial_priors(basis, information)
-    value, gradient = _derivatives(likelihood, basis, coefficients)
-    trace, drawn_at, previous, damping, choices = [value], coefficients, np.inf, 0.0, 0
-    peak = diagonal = cell_information(design, contrasts)
+    value, by_cell = likelihood.gradient(basis.table(coefficients))
+    trace, drawn_at, previous, diagonal = [value], coefficients, np.inf, cell_information(design, contrasts)
+    choices, trusted = 0, True
     for _ in range(_MAX_ITERATIONS):
-        curvature = _damped(basis, information, damping, peak)
-        if select:
+        gradient, curvature = basis.pull_back(by_cell), _curvature(basis, information, diagonal, by_cell)
+        if select and trusted:
             priors = update_priors(basis, priors, curvature, gradient + curvature @ coefficients)
+            choices += 1
         penalty = join_penalties(basis, priors)
         ascent = gradient - penalty @ coefficients
         step = solve(curvature + penalty, ascent)
-        # Damping shortens a step, so only a step without it can show that the maximum is near.
-        if not damping:
-            if step @ ascent < CONVERGED:
-                return Solution(basis, coefficients, priors, value, contrasts, information, tuple(trace))
-            # Once steps are within the noise of the estimate, a better penalty would gain nothing.
-            choices += 1
-            select &= (step @ ascent > 0.5 or choices < 3) and choices < _SMOOTHING_ITERATIONS
-        while _reach(basis, step) > _LONGEST_STEP:
-            damping = max(6 * damping, _LEAST_DAMPING)
-            step = solve(_damped(basis, information, damping, peak) + penalty, ascent)
         decrement = float(step @ ascent)
+        if decrement < tolerance and (trusted or not select):
+            return Solution(basis, coefficients, priors, value, contrasts, information, tuple(trace))
+        # Once steps are within the noise of the estimate, a better penalty would gain nothing.
+        select &= (decrement > 0.5 or choices < 3 or not trusted) and choices < _SMOOTHING_ITERATIONS
         objective = value - coefficients @ penalty @ coefficients / 2
         share = 1.0
         while True:
             moved = coefficients + share * step
-            value, gradient = _derivatives(likelihood, basis, moved)
+            value, by_cell = likelihood.gradient(basis.table(moved))
             if value - moved @ penalty @ moved / 2 > objective + _SUFFICIENT * share * decrement or share < 1e-15:
                 break
             share /= 2
+        # The penalty is chosen from the quadratic model, so it stays as it is after a step that the model overrated.
+        bend = step @ curvature @ step / 2
+        trusted = share == 1 and value - trace[-1] > gradient @ step - (1 + _OVERRATED) * bend - 0.5
         coefficients = moved
         trace.append(value)
         drift = coefficients - drawn_at
         stale = drift @ information @ drift > _STALE**2 * contrasts.weight.sum()
-        if stale or share < 1 or (not select and decrement > 0.5 * previous):
+        if stale or share < 1 or (decrement > 0.5 * previous and (not select or choices > 5)):
             contrasts = draw_contrasts(likelihood, basis.table(moved), diagonal)
             information, drawn_at = information_matrix(basis, contrasts, workers), moved
-            peak = np.maximum(peak, diagonal := cell_information(design, contrasts))
+            diagonal = cell_information(design, contrasts)
         previous = decrement
-        # A step that had to be cut by more than half calls for more damping. One that did not, for less.
-        damping = max(6 * damping, 1e-3) if share < 0.5 else damping / 16 * (damping > 0.05)
     raise InputError(
         f"The fit did not converge. Look for terms among {', '.join(t.label for t in design.terms)} that "
         "separate cases from controls or nearly repeat each other, and remove them."
     )
 
 
-def _reach(basis: Basis, step: Floats) -> float:
-    """Give the furthest that a step moves any cell of a curve or surface."""
-    return float(np.abs(basis.table(step) - basis.offset)[: basis.design.first_linear].max())
+def _curvature(basis: Basis, information: Floats, diagonal: Floats, by_cell: Floats) -> Floats:
+    """Add to the information of each cell whose gradient would send it further than the longest step.
 
-
-def _damped(basis: Basis, information: Floats, damping: float, peak: Floats) -> Floats:
-    """Add to each cell of the curves and surfaces a share of its ``peak`` information, and a little more.
-
-    In a sparse tail, or where probabilities are near 0 or 1, there is a gradient and next to no curvature.
-    This holds such a step back, and leaves the well determined parts to move.
+    In a sparse tail, or where probabilities are near 0 or 1, there is a gradient and next to no curvature. The
+    quadratic model would promise a gain there that does not exist, to the step and to the choice of penalty alike.
     """
-    if not damping:
-        return information
-    damped = information.copy()
+    lacking, curvature = np.maximum(np.abs(by_cell) / _LONGEST_STEP - diagonal, 0), information.copy()
     for block, span in zip(basis.blocks, basis.spans, strict=True):
         if block.term.form != "linear":
-            damped[span, span] += (
-                block.matrix.T * (damping * (peak[basis.design.cells[block.term.label]] + 1))
-            ) @ block.matrix
-    return damped
-
-
-def _derivatives(likelihood: Likelihood, basis: Basis, coefficients: Floats) -> tuple[float, Floats]:
-    value, gradient = likelihood.gradient(basis.table(coefficients))
-    return value, basis.pull_back(gradient)
+            curvature[span, span] += (block.matrix.T * lacking[basis.design.cells[block.term.label]]) @ block.matrix
+    return curvature

@@ -9,12 +9,14 @@ from remscale.data_specs.model import Model
 from remscale.model import bands
 from remscale.model.design import Term
 from remscale.model.fitted import SampledFit, Shape
-from remscale.model.knots import Floats
+from remscale.model.knots import Floats, short
 from remscale.model.likelihood import Likelihood
 from remscale.model.newton import invert
 from remscale.model.planning import Plan
 from remscale.model.spline import FEW_CLUSTERS
 from remscale.model.training import Estimate, estimate
+
+_MANY_CASES = 0.02
 
 
 def describe(likelihood: Likelihood, plan: Plan, totals: Floats, settings: Model, point: Estimate) -> SampledFit:
@@ -68,6 +70,7 @@ def describe(likelihood: Likelihood, plan: Plan, totals: Floats, settings: Model
     notes = [*plan.notes, *point.notes]
     if settings.bands != "none" and encoder.n_clusters < FEW_CLUSTERS:
         notes.append(f"There are only {encoder.n_clusters} clusters, so bands and clustered standard errors are rough.")
+    notes += filter(None, (_beyond_controls(term, plan, totals) for term in design.of("curve") if term.has_network))
     n_events = likelihood.n_events
     missing = {
         name: {
@@ -99,6 +102,19 @@ def describe(likelihood: Likelihood, plan: Plan, totals: Floats, settings: Model
         },
     }
     return SampledFit(settings.kind, design, point.table, shapes, report, point.losses, point.weights)
+
+
+def _beyond_controls(term: Term, plan: Plan, totals: Floats) -> str | None:
+    """Say where a curve rests on cases alone, if many lie there."""
+    (axis,) = term.axes
+    reached = axis.knots[totals[plan.design.cells[term.label]][term.grid_cells()] > 0]
+    cases = plan.survey.sample[axis.name][0]
+    if not reached.size or (share := np.mean((cases < reached[0]) | (cases > reached[-1]))) < _MANY_CASES:
+        return None
+    return (
+        f"The controls' {term.label!r} runs from {short(reached[0])} to {short(reached[-1])}, and {share:.0%} of the "
+        "cases lie outside, where the curve is not determined. Use more controls, or counter_match."
+    )
 
 
 def _coefficient(

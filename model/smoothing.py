@@ -42,8 +42,8 @@ class Prior:
 def join_penalties(basis: Basis, priors: tuple[Prior, ...]) -> Floats:
     """Give the block-diagonal penalty on all coefficients."""
     penalty = np.zeros((basis.size, basis.size))
-    for prior, span in zip(priors, basis.spans, strict=True):
-        penalty[span, span] = prior.penalty
+    for block, prior, span in zip(basis.blocks, priors, basis.spans, strict=True):
+        penalty[span, span] = prior.penalty + block.ridge
     return penalty
 
 
@@ -84,7 +84,7 @@ def band_penalty(block: Block, prior: Prior, information: Floats) -> Floats:
         bends, lengths = slice(n_bends), block.shapes[:n_bends, 0]
         floor = _BAND_FLOOR * (np.diag(information)[bends] / lengths).sum() * lengths + _WEAKEST
         penalty[bends, bends] = np.diag(floor) - invert(penalty[bends, bends] + np.diag(floor)) * np.outer(floor, floor)
-    return penalty
+    return penalty + block.ridge
 
 
 @dataclass(frozen=True, slots=True)

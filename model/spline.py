@@ -15,6 +15,7 @@ from remscale.model.planning import Plan
 from remscale.model.smoothing import Prior
 
 FEW_CLUSTERS = 30
+_NEAR = 5.0  # a squared distance in standard errors, far less than that between a pilot and the whole
 _POOLS = 512  # of clusters, enough to measure a variance to 6%
 _OVERDISPERSED = 1.2
 _NEARLY_COLLINEAR = 500  # variance inflation
@@ -33,7 +34,7 @@ def fit_spline(
     if pilot and start is None:
         # A share of the events brings the fit near enough for a few passes over them all to finish it.
         contrasts = draw_contrasts(pilot, table, expected * share)
-        rough = maximise_penalised(pilot, _steadied(basis), np.zeros(basis.size), contrasts)
+        rough = maximise_penalised(pilot, _steadied(basis), np.zeros(basis.size), contrasts, tolerance=_NEAR)
         table, priors = rough.table, _with_dispersion(pilot, rough, 1.0) or rough.priors
         expected = cell_information(design, rough.contrasts) / share
     contrasts = draw_contrasts(likelihood, table, expected)
