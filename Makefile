@@ -6,6 +6,7 @@ READY := $(VENV)/.ready
 REMSCALE := $(VENV)/bin/remscale
 PATENTS := $(or $(STUDY),work/patents/study.toml)
 LAYERS := pipeline features model data_specs
+TRAINING := torch numpy numba pyarrow scipy sklearn matplotlib rich typer
 CHECKED := remscale $(LAYERS) tests benchmarks
 
 # The four layers install under remscale/. This lays them out so in a folder, without installing.
@@ -28,6 +29,7 @@ refresh: $(READY)
 # With PYTHON=python3, the host's own libraries are used and nothing is installed. ARGS go to `remscale fit`.
 train: $(if $(PYTHON),,$(READY))
 	@test -n "$(SHARDS)$(STUDY)" || { echo "Name the shards: make train SHARDS=dir"; exit 2; }
+	@$(or $(PYTHON),$(VENV)/bin/python) -c 'import importlib.util as u, sys; m = [n for n in sys.argv[1:] if not u.find_spec(n)]; sys.exit("Training needs these modules: " + " ".join(m) if m else 0)' $(TRAINING)
 	@$(call link,build/train)
 	PYTHONSAFEPATH=1 PYTHONPATH="build/train$${PYTHONPATH:+:$$PYTHONPATH}" $(or $(PYTHON),$(VENV)/bin/python) -m remscale fit "$(or $(SHARDS),$(STUDY))" $(if $(OUT_DIR),--out "$(OUT_DIR)") $(ARGS)
 

@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from remscale.features.paper_simulation import receiver_effect, sender_effect
 from remscale.model.fitted import SampledFit
-from remscale.model.passes import in_threads
+from remscale.pipeline.execution import in_threads
 from remscale.pipeline.folder import Folder, Part, digest
 from remscale.pipeline.shards import Block, Column, Shards, commit_shards, write_shard
 

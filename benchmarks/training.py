@@ -20,9 +20,9 @@ from remscale.model.encoding import Encoder
 from remscale.model.likelihood import Likelihood
 from remscale.model.network_table import NetworkTable
 from remscale.model.networks import Adam
-from remscale.model.passes import in_threads
 from remscale.model.planning import Plan, make_plan
 from remscale.model.sampled import fit_sampled, own_threads
+from remscale.pipeline.execution import in_threads
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.shards import Shards
 

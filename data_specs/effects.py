@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from remscale.data_specs.errors import InputError
 
 TIME = "time"
+Z95 = 1.959963984540054  # standard errors on either side of a 95% interval
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,6 @@ def suggest(word: str, known: Iterable[str]) -> str:
     >>> suggest("contrls", ["controls", "seed"])
     "Did you mean 'controls'?"
     """
-    names = list(known)
-    close = get_close_matches(word.lower(), names, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(names[:40])}."
+    names = {name.casefold(): name for name in known}
+    close = [names[name] for name in get_close_matches(word.casefold(), names, n=1)]
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(list(names.values())[:40])}."

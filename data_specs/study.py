@@ -28,7 +28,7 @@ class Data:
     vectors: Source = None
     pairs: Source = None
     changes: Source = None
-    columns: dict[str, str] = field(default_factory=dict)
+    columns: dict[str, str | tuple[str, ...]] = field(default_factory=dict)
     where: dict[str, str | int | tuple[str | int, ...]] = field(default_factory=dict)
     two_mode: bool = False
     infer_entry: bool = False
@@ -53,6 +53,9 @@ class Data:
         known = (*EVENT_COLUMNS, *NODE_COLUMNS)
         for name in self.columns.keys() - known:
             raise InputError(f"[data] columns has no key {name!r}. {suggest(name, known)}")
+        for name in self.columns:
+            if not self.names_of(name) or (name != "receiver" and len(self.names_of(name)) > 1):
+                raise InputError(f"[data] columns: give one name for {name!r}. Only the receiver may have several.")
         if self.time_zone != "UTC" and self.time_zone not in available_timezones():
             raise InputError(f'[data] time_zone cannot be {self.time_zone!r}. Give a name such as "Europe/Paris".')
         if self.kind == "citation" and self.two_mode:
@@ -63,6 +66,11 @@ class Data:
             raise InputError("[data] updates is for weekly patent XML. Give `source` a folder or a glob.")
         if self.where and self.is_patents:
             raise InputError("[data] where is for tables. Filter patents with `types` and the [sample] keys.")
+
+    def names_of(self, role: str) -> list[str]:
+        """List the names that the study gives to a column."""
+        names = self.columns.get(role, ())
+        return [names] if isinstance(names, str) else list(names)
 
     @property
     def kind(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.sample import Sample
 from remscale.data_specs.tables import RECEIVES, SENDS
 from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values, just_after, offsets_of, pair_code
@@ -176,5 +176,9 @@ class RiskSets:
         if not self.sample.classes:
             return np.ones(self.history.n_nodes, bool)
         sets = self.history.sets("classes")
+        for prefix in self.sample.classes:
+            if not any(level.startswith(prefix) for level in sets.levels):
+                hint = suggest(prefix, sorted(sets.levels)) if sets.levels else "The nodes have no classes."
+                raise InputError(f"[sample] classes has {prefix!r}, with which no class starts. {hint}")
         wanted = np.array([level.startswith(tuple(self.sample.classes)) for level in sets.levels], bool)
         return np.diff(offsets_of(wanted[sets.codes])[sets.offsets]) > 0

@@ -28,8 +28,8 @@ from remscale.pipeline.folder import Folder, digest
 from remscale.pipeline.ids import define_ids
 from remscale.pipeline.network import Network
 from remscale.pipeline.readers import layout
+from remscale.pipeline.readers.columns import read_id, spellings
 from remscale.pipeline.readers.loading import open_cells
-from remscale.pipeline.readers.table import read_id, spellings
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.sources import content_hash, expand, refuse_shrinkage, save_frames, stamp
 from remscale.pipeline.staging import reading

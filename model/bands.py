@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from remscale.data_specs.effects import Z95
 from remscale.data_specs.errors import InputError
 from remscale.model.design import CURVE_KNOTS, Term
 from remscale.model.knots import Floats
@@ -33,7 +34,7 @@ class Covariances:
     def quantile(self) -> float:
         """Student's 97.5% point for the number of clusters."""
         if self.clustered is None or self.n_clusters > 1000:
-            return 1.96
+            return Z95
         from scipy.special import stdtrit
 
         return float(stdtrit(self.n_clusters - 1, 0.975))

@@ -168,10 +168,10 @@ def _curve_block(term: Term, weights: Floats, n_bends: int) -> Block:
         columns, lengths, bends = _bend_columns(axis, weights, n_bends)
         shapes, names = lengths[:, None][:, : len(bends)], {}
         if len(weights) > 1 and not term.trendless:
-            # The slope has a penalty of its own, so that a term with no effect can vanish.
             columns = np.column_stack([columns, trend_of(term, weights)])
-            shapes = np.pad(shapes, ((0, 1), (0, 1)))
-            shapes[-1, -1] = 1
+            # A curve's slope has a penalty of its own, so that it can vanish. A lone slope is a plain coefficient.
+            shapes = np.pad(shapes, ((0, 1), (0, int(term.has_network))))
+            shapes[-1, -1:] = 1
             names[len(bends)] = term.label
     matrix = np.zeros((term.n_cells, columns.shape[1] + term.has_missing))
     matrix[: len(columns), : columns.shape[1]] = columns

@@ -37,8 +37,7 @@ def draw_contrasts(
     """Fill ``pairs`` (2, contrasts) with flat indices of members, and ``out`` with their weights.
 
     An event gets ``counts[event]`` contrasts. If that is all of them, each weighs p_j p_l ``weight[event]``.
-    Otherwise each is drawn in proportion to p_j p_l (r_j + r_l), and weighs ``weight[event]`` / (r_j + r_l), where
-    r is ``rarest``.
+    Otherwise each is drawn in proportion to p_j p_l (r_j + r_l), and weighs 1 / (r_j + r_l); r is ``rarest``.
     """
     members, events = probability.shape
     leverage, mass = np.empty(members), np.empty(members)
@@ -66,7 +65,7 @@ def draw_contrasts(
             point += p[one] * (point >= mass[one] - p[one])  # step over the first member
             other = min(np.searchsorted(mass, point, "right"), members - 1)
             pairs[0, at], pairs[1, at] = one * events + event, other * events + event
-            out[at] = weight[event] / (r[one] + r[other] + 1e-200) if one != other else 0.0
+            out[at] = 1 / (r[one] + r[other] + 1e-200) if one != other else 0.0
             at += 1
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from remscale.data_specs.effects import statistics_of
+from remscale.data_specs.effects import Z95, statistics_of
 from remscale.data_specs.limits import MAX_CONTROLS
 from remscale.data_specs.model import Model
 from remscale.data_specs.sample import Sample
@@ -35,6 +35,7 @@ def check_controls(
     ``standard_errors`` is the same in units of the first fit's standard error.
     """
     more = min(10 * sample.controls, MAX_CONTROLS)
+    fewer = more // 10  # the study's own number, unless ten times that would pass the limit
     share = sample.sender_share * min(1.0, _MEMBERS / (more + 1) / n_events)
     # Splines and DREAM estimate the same curves, and splines are quicker.
     settings = replace(model, kind="linear" if model.kind == "linear" else "spline", bands="sandwich")
@@ -44,13 +45,13 @@ def check_controls(
         shards = build_shards(network, vectors, design, statistics_of(model.terms), scratch / str(controls), resources)
         return fit_sampled(shards, settings, resources)
 
-    few, many = refit(sample.controls), refit(more)
+    few, many = refit(fewer), refit(more)
     others, terms = {term.label: term for term in many.design.terms}, {}
     for term in few.design.terms:
         grid, shape = term.grid(), few.shapes[term.label]
         points = slice(len(next(iter(grid.values()))))
         gap = others[term.label].evaluate(many.table[many.design.cells[term.label]], grid) - shape.estimate[points]
-        error = (shape.upper - shape.lower)[points] / 3.92
+        error = (shape.upper - shape.lower)[points] / (2 * Z95)
         known = np.isfinite(gap) & (error > 0) & (shape.density[points] > 0)
         if known.any():
             weight = shape.density[points][known]
@@ -60,11 +61,11 @@ def check_controls(
             terms[term.label] = {"change": change, "standard_errors": change / scale}
     moved = [label for label, row in terms.items() if row["standard_errors"] > _MOVED]
     verdict = (
-        f"The estimates move: with {more} controls in place of {sample.controls}, {', '.join(moved)} changed by more "
+        f"The estimates move: with {more} controls in place of {fewer}, {', '.join(moved)} changed by more "
         "than sampling explains. The model misses something, so its estimates depend on the number of controls. "
         "Add terms, make linear ones smooth, use more controls, or fit the whole risk set."
         if moved
-        else f"The estimates hold: with {more} controls in place of {sample.controls}, "
+        else f"The estimates hold: with {more} controls in place of {fewer}, "
         "none changed by more than sampling explains."
     )
     return {"events": few.summary()["events_modelled"], "terms": terms, "moved": moved, "verdict": verdict}

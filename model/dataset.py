@@ -11,13 +11,18 @@ from numpy.typing import NDArray
 from torch.utils.data import IterableDataset, get_worker_info
 
 from remscale.data_specs.errors import InputError
-from remscale.model.passes import in_threads, member_offsets, spread_groups
+from remscale.model.passes import member_offsets, spread_groups
+from remscale.pipeline.execution import in_threads
 from remscale.pipeline.shards import Shards
 
 Arrays = dict[str, NDArray[Any]]
 
 _ROWS = 1
 _BUFFER_BYTES = 2**28
+
+
+def _share_of(batches: range, number: int, count: int) -> range:
+    return batches[len(batches) * number // count : len(batches) * (number + 1) // count]
 
 
 class ShardDataset(IterableDataset[dict[str, torch.Tensor]]):
@@ -68,12 +73,19 @@ class ShardDataset(IterableDataset[dict[str, torch.Tensor]]):
         largest = max((group.n_events for group in self.shards.groups), default=1)
         group_bytes = largest * self.shards.members * (len(self.columns) + 1) * 4
         self.buffer_groups = buffer_groups or min(32, max(4, _BUFFER_BYTES // group_bytes))
-        self.batch_size, self.seed, self.threads, self.epoch = batch_size, seed, threads, 0
-        self._read = read
+        self.batch_size, self.seed, self.threads, self._read = batch_size, seed, threads, read
+        self._epoch = torch.zeros((), dtype=torch.int64)
+        if read is None:
+            self._epoch.share_memory_()  # so that a loader's persistent workers see it change
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next iteration."""
-        self.epoch = epoch
+        self._epoch.fill_(epoch)
+
+    def __len__(self) -> int:
+        """Count this rank's batches in the present epoch."""
+        total = sum(map(self.count_batches, self.buffers(int(self._epoch))))
+        return len(_share_of(range(total), self.rank, self.world_size))
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker that is spawned opens the folder itself.
@@ -89,7 +101,7 @@ class ShardDataset(IterableDataset[dict[str, torch.Tensor]]):
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
         worker = get_worker_info()
         number, count = (worker.id, worker.num_workers) if worker else (0, 1)
-        for batch in self.batches(self.epoch, ranks=(self.rank, self.world_size), workers=(number, count)):
+        for batch in self.batches(int(self._epoch), ranks=(self.rank, self.world_size), workers=(number, count)):
             yield {name: torch.from_numpy(array.T.copy()) for name, array in batch.items()}
 
     def buffers(self, epoch: int) -> list[list[int]]:
@@ -118,7 +130,7 @@ class ShardDataset(IterableDataset[dict[str, torch.Tensor]]):
         # Each rank, then each worker, takes a run of batches, so that it reads few buffers besides its own.
         mine = range(skip, sum(counts))
         for number, count in (ranks, workers):
-            mine = mine[len(mine) * number // count : len(mine) * (number + 1) // count]
+            mine = _share_of(mine, number, count)
         firsts = np.cumsum([0, *counts]).tolist()
         needed = [b for b in range(len(buffers)) if max(firsts[b], mine.start) < min(firsts[b + 1], mine.stop)]
 

@@ -10,7 +10,8 @@ from remscale.data_specs.effects import TIME
 from remscale.model.design import Term
 from remscale.model.fitted import SampledFit, Shape
 from remscale.model.knots import Floats, short
-from remscale.model.passes import count_readers, in_threads, member_offsets, read_inputs
+from remscale.model.passes import count_readers, member_offsets, read_inputs
+from remscale.pipeline.execution import in_threads
 from remscale.pipeline.progress import progress
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.shards import Group, Shards

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from remscale.data_specs.effects import TIME
+from remscale.data_specs.effects import TIME, Z95
 from remscale.model.design import Term
 from remscale.model.fitted import SampledFit, Shape
 from remscale.model.knots import Axis, Floats, short
@@ -175,7 +175,7 @@ def _draw_slopes(axes: Axes, fit: SampledFit, terms: list[Term]) -> None:
     """Draw many linear terms at once, each as its effect for one standard deviation."""
     rows = [fit.report["coefficients"][term.label] for term in terms]
     slope = np.array([row["estimate"] for row in rows])
-    margin = 1.96 * np.array([max(row["se"], row["cluster_se"] or 0) for row in rows])
+    margin = Z95 * np.array([max(row["se"], row["cluster_se"] or 0) for row in rows])
     scale = np.array([fit.report["importance"][term.label] for term in terms]) / np.maximum(abs(slope), 1e-300)
     _draw_intervals(axes, slope * scale, (slope - margin) * scale, (slope + margin) * scale)
     scale_axis(axes, replace(terms[0].axes[0], levels=tuple(term.label for term in terms)))

@@ -97,6 +97,7 @@ def evaluate(
         ranks[name].log_likelihood[:] = np.nan
     counts = {
         "split": split,
+        "dated": network.dated,
         "events_trained": n_trained,
         "events_tested": n_tested,
         "events_ranked": size.size,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from remscale.data_specs.effects import TIME, Z95
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Values
 from remscale.model.archive import load_archive, save_archive
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 BASELINE = "baseline"
-Z95 = 1.959963984540054
 _CURVE_POINTS = 500
 
 
@@ -30,6 +30,12 @@ class _ExactFit:
     def summary(self) -> dict[str, Any]:
         """Give the counts, coefficients and notes, ready for JSON."""
         return deepcopy(self.report)
+
+    def inputs(self) -> dict[str, dict[str, float] | None]:
+        """Name what ``score`` reads, with the code of each level of what is categorical."""
+        factors = [factor for effect in self.coding.effects for factor in effect.factors]
+        codes = {f.statistic: {level: float(code) for code, level in enumerate(f.levels or ())} for f in factors}
+        return {name: codes[f.statistic] or None for f in factors for name in f.stored} | {TIME: None}
 
     def save(self, path: Path | str) -> None:
         meta = {"kind": self.kind, "coding": self.coding.to_json(), "report": self.report}

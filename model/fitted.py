@@ -77,6 +77,11 @@ class SampledFit:
             del columns["level"]
         return columns
 
+    def inputs(self) -> dict[str, dict[str, float] | None]:
+        """Name what ``score`` reads, with the code of each level of what is categorical."""
+        axes = (axis for term in self.design.terms for axis in term.axes)
+        return {a.name: dict(zip(a.levels, a.knots.tolist(), strict=True)) if a.levels else None for a in axes}
+
     def score(self, values: Values, time: NDArray[Any] | None = None) -> Floats:
         """Sum the effects, for one array of values by column name. Only ``x:time`` terms need ``time``."""
         given = {**values, **({} if time is None else {TIME: time})}

@@ -9,7 +9,8 @@ from remscale.data_specs.effects import TIME
 from remscale.data_specs.errors import InputError
 from remscale.model.fitted import SampledFit
 from remscale.model.knots import Floats
-from remscale.model.passes import count_readers, in_threads, member_offsets, read_inputs
+from remscale.model.passes import count_readers, member_offsets, read_inputs
+from remscale.pipeline.execution import in_threads
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.shards import Group, Shards
 

@@ -9,7 +9,7 @@ from remscale.model.basis import Basis
 from remscale.model.design import CURVE_CELLS, Design
 from remscale.model.knots import Floats
 from remscale.model.likelihood import Contrasts
-from remscale.model.passes import in_threads
+from remscale.pipeline.execution import in_threads
 
 # Contrasts drawn for each cell of a curve. A breakpoint spans several cells, so it is good to some 3%.
 _DRAWS = 400

@@ -1,6 +1,7 @@
 """The knots of one input: where a curve is tabulated, and the scale on which it should be smooth."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,7 @@ class Axis:
         low, high = _warp(self.knots[[0, -1]], self.centre, self.width)
         return np.clip((_warp(x.astype(np.float64), self.centre, self.width) - low) / (high - low), 0, 1)
 
-    def interpolate(self, x: NDArray[np.number], values: Floats, missing: float) -> Floats:
+    def interpolate(self, x: NDArray[Any], values: Floats, missing: float) -> Floats:
         """Read off ``values``, one for each knot, at ``x``. Beyond the knots they are flat."""
         if x.size < _MANY:
             return np.where(np.isnan(x), missing, np.interp(x, self.knots, values))

@@ -12,7 +12,8 @@ from remscale.model import contrast_kernels, table_kernels
 from remscale.model.design import Design
 from remscale.model.encoding import Chunk, Encoder
 from remscale.model.knots import Floats
-from remscale.model.passes import in_threads, spread_groups
+from remscale.model.passes import spread_groups
+from remscale.pipeline.execution import in_threads
 from remscale.pipeline.progress import progress
 
 Result = TypeVar("Result")
@@ -22,7 +23,7 @@ _UNWEIGHTED = np.zeros(0)
 _ONE_ROW = np.zeros(0, np.int32)
 _LONG_PASS_EVENTS = 2_000_000
 _BUFFER_BYTES = 2**27
-_MOST_CONTRASTS = 56  # for one event
+_MOST_CONTRASTS = 12  # for one member, however rare its values
 _CONTRASTS = 2
 
 
@@ -85,20 +86,18 @@ def chunk_contrasts(
         contrast_kernels.raise_to_rarest(term_cells, rarity[design.cells[term.label]], rarest)
     for column, own in zip(chunk.linear, rarity[design.first_linear :], strict=True):
         np.maximum(rarest, own * np.square(column - column[0]), out=rarest)
-    wanted = weight * np.einsum("me,me,me->e", p, 1 - p, rarest)
-    n_pairs = members * (members - 1) // 2
-    most = min(n_pairs, _MOST_CONTRASTS)
-    counts = np.minimum(wanted + rng.random(events), most).astype(np.int64)
-    if most > 1:
-        counts[wanted > most - 1] = most
-    # An event that gives all its pairs is weighted by the inverse of the chance that it does, and one that
-    # gives fewer than it should makes up for the rest.
-    scale: Any = np.where(
-        counts == n_pairs, weight / np.clip(wanted, 1e-300, 1), np.where(counts == most, wanted / most, 1)
-    )
+    n_pairs, variance = members * (members - 1) // 2, p * (1 - p)
+    if n_pairs > _MOST_CONTRASTS:
+        np.minimum(rarest, _MOST_CONTRASTS / (variance + 1e-200), out=rarest)
+    wanted = weight * np.einsum("me,me->e", variance, rarest)
+    counts = np.minimum(wanted + rng.random(events), n_pairs).astype(np.int64)
+    if n_pairs > 1:
+        counts[wanted > n_pairs - 1] = n_pairs
+    # An event that gives all its pairs is weighted by the inverse of the chance that it does.
+    whole: Any = weight / np.clip(wanted, 1e-300, 1)
     total = int(counts.sum())
     pairs, drawn = np.empty((2, total), np.int64), np.empty(total)
-    contrast_kernels.draw_contrasts(p, rarest, scale, counts, rng.random((2, total)), pairs, drawn)
+    contrast_kernels.draw_contrasts(p, rarest, whole, counts, rng.random((2, total)), pairs, drawn)
     linear = chunk.linear.reshape(-1, members * events)
     gaps = linear.take(pairs[0], axis=1) - linear.take(pairs[1], axis=1)
     return Contrasts(cells.reshape(-1, members * events).take(pairs, axis=1), gaps, drawn)

@@ -17,7 +17,8 @@ from remscale.model.design import CURVE_CELLS, SURFACE_SIDE, Design
 from remscale.model.encoding import Chunk, Encoder
 from remscale.model.knots import Floats
 from remscale.model.likelihood import Contrasts, Likelihood, Result, Weights, chunk_contrasts, join_contrasts
-from remscale.model.passes import in_threads, spread_groups
+from remscale.model.passes import spread_groups
+from remscale.pipeline.execution import in_threads
 
 _SLAB_VALUES = 2**25
 _LANES = 512  # copies of the gradient, so that a GPU's atomic additions seldom meet

@@ -1,9 +1,7 @@
-"""Run a function over row groups on threads, in order and within a bound on memory."""
+"""What every pass over the shards shares: reading row groups within a bound on memory, and dealing them out."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,29 +10,7 @@ from remscale.data_specs.effects import TIME
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.shards import Group, Shards
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 _WORKING_BYTES = 24  # for each value of a group: as Arrow holds it, as NumPy does, and as it is encoded
-
-
-def in_threads(task: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
-    """Yield ``task(item)`` in order, working a few items ahead. With no workers, work on this thread."""
-    if workers == 0 or (isinstance(items, Sequence) and len(items) == 1):
-        yield from map(task, items)
-        return
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[Result]] = deque()
-        try:
-            for item in items:
-                pending.append(pool.submit(task, item))
-                if len(pending) >= 2 * workers:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            for future in pending:
-                future.cancel()
 
 
 def count_readers(shards: Shards, n_columns: int, resources: Resources) -> int:

@@ -86,7 +86,8 @@ def maximise_penalised(
             share /= 2
         # The penalty is chosen from the quadratic model, so it stays as it is after a step that the model overrated.
         bend = step @ curvature @ step / 2
-        trusted = share == 1 and value - trace[-1] > gradient @ step - (1 + _OVERRATED) * bend - 0.5
+        shortfall = float(gradient @ step - bend) - (value - trace[-1])
+        trusted = decrement < 0.5 or (share == 1 and shortfall < _OVERRATED * float(bend) + 0.5)
         coefficients = moved
         trace.append(value)
         drift = coefficients - drawn_at

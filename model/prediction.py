@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow.compute as pc
 
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.sample import Sample
 from remscale.data_specs.tables import SENDS
 from remscale.features.arrays import Values, just_after
@@ -50,7 +50,7 @@ def predict(
     history, ids = History(network, vectors), network.nodes("id")
     node = network.n_nodes if sender is None else pc.index(ids, sender).as_py()
     if node < 0:
-        raise InputError(f"No node has the id {sender!r}. Give an id from the data, or a new node's text.")
+        raise InputError(f"No node has the id {sender!r}. {suggest(str(sender), ids[-5000:].to_pylist())}")
     if sender is not None and network.two_mode and not history.node_array("mode")[node] & SENDS:
         raise InputError(f"{sender!r} is a receiver in this two-mode network. Give a sender's id.")
     if time is None and sender is not None and network.kind == "citation":

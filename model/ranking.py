@@ -16,7 +16,7 @@ from remscale.features.terms import Term, columns_of
 from remscale.features.terms.base import TooManyChanges
 from remscale.features.whole_sets import Groups, Statistics, WholeSets, count_columns, statistics_at
 from remscale.model.ranking_kernels import correct_for_slots, count_sums
-from remscale.model.passes import in_threads
+from remscale.pipeline.execution import in_threads
 from remscale.pipeline.progress import progress
 
 MAX_CELLS = 10**11  # members scored, times columns

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from remscale.data_specs.effects import Z95
 from remscale.data_specs.model import Model
 from remscale.model import bands
 from remscale.model.design import Term
@@ -39,7 +40,7 @@ def describe(likelihood: Likelihood, plan: Plan, totals: Floats, settings: Model
         values, rows = readout @ point.table[cells], readout @ block.matrix
         if settings.bands == "bootstrap":
             low, high = np.quantile(changes[:, span] @ rows.T, [0.025, 0.975], axis=0)
-            extra = 1.96**2 * bands.quadratic_form(rows, bias[span, span])
+            extra = Z95**2 * bands.quadratic_form(rows, bias[span, span])
             # Refits are smoothed a second time, so their spread is used and their centre is not.
             middle = np.median(changes[:, span] @ rows.T, axis=0)
             lower, upper = (
@@ -56,16 +57,9 @@ def describe(likelihood: Likelihood, plan: Plan, totals: Floats, settings: Model
         importance[term.label] = float(term.evaluate(point.table[cells], controls).std())
         degrees[term.label] = float(freedom[span].sum())
         for column, name in block.names.items():
-            if term.form == "linear" or name in term.optional_names:
-                coefficients[name] = _coefficient(
-                    term,
-                    block.matrix[:, column],
-                    point,
-                    cells,
-                    span.start + column,
-                    spread,
-                    name in point.unbounded,
-                )
+            if not term.has_network or name in term.optional_names:
+                row = _coefficient(term, name, block.matrix[:, column], point.table[cells], span.start + column, spread)
+                coefficients[name] = dict.fromkeys(row) if name in point.unbounded else row
 
     notes = [*plan.notes, *point.notes]
     if settings.bands != "none" and encoder.n_clusters < FEW_CLUSTERS:
@@ -118,23 +112,19 @@ def _beyond_controls(term: Term, plan: Plan, totals: Floats) -> str | None:
 
 
 def _coefficient(
-    term: Term,
-    column: Floats,
-    point: Estimate,
-    cells: slice,
-    index: int,
-    spread: bands.Covariances,
-    unbounded: bool,
+    term: Term, name: str, column: Floats, own: Floats, index: int, spread: bands.Covariances
 ) -> dict[str, Any]:
-    if unbounded:
-        return {"estimate": None, "se": None, "cluster_se": None}
-    own, cell = point.table[cells], int(column.argmax())
+    """Read the coefficient at ``index``, whose basis column is ``column``, from the term's ``own`` cells."""
+    cell, scale = int(column.argmax()), 1.0
     # In a table, a level is measured from the first level, and "missing" from the mean.
-    reference = own[0] if term.form == "curve" and cell < term.shape[0] else 0
+    value = own[cell] - (own[0] if term.form == "curve" and cell < term.shape[0] else 0)
+    if term.form == "curve" and name == term.label:
+        gap = np.ptp(term.axes[0].knots)
+        value, scale = value / gap, (column[1] - column[0]) / gap
     return {
-        "estimate": float(own[cell] - reference),
-        "se": float(np.sqrt(spread.model[index, index])),
-        "cluster_se": None if spread.clustered is None else float(np.sqrt(spread.clustered[index, index])),
+        "estimate": float(value),
+        "se": float(scale * np.sqrt(spread.model[index, index])),
+        "cluster_se": None if spread.clustered is None else float(scale * np.sqrt(spread.clustered[index, index])),
     }
 
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
 from remscale.model.knots import Floats
-from remscale.model.passes import count_readers, in_threads, read_inputs, real_members, scramble
+from remscale.model.passes import count_readers, read_inputs, real_members, scramble
+from remscale.pipeline.execution import in_threads
 from remscale.pipeline.progress import progress
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.shards import Group, Shards

@@ -1,6 +1,8 @@
-"""Run independent tasks on Dask: on local threads, or on the workers of a cluster."""
+"""Run independent tasks: on Dask, locally or on a cluster, or as a stream on this process's threads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -37,14 +39,31 @@ def run_tasks(task: Callable[[Item], Result], items: Sequence[Item], resources: 
         if min(resources.workers, len(items)) <= 1:
             return [step(position) for position in range(len(items))]
 
-        from concurrent.futures import ThreadPoolExecutor
-
         from dask.threaded import get
 
         graph = {("task", position): (step, position) for position in range(len(items))}
         # Leaving the pool waits for running tasks, so that none is still writing after a failure.
         with ThreadPoolExecutor(resources.workers) as pool:
             return list(get(graph, list(graph), pool=pool))
+
+
+def in_threads(task: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
+    """Yield ``task(item)`` in order, working a few items ahead. With no workers, work on this thread."""
+    if workers == 0 or (isinstance(items, Sequence) and len(items) == 1):
+        yield from map(task, items)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[Result]] = deque()
+        try:
+            for item in items:
+                pending.append(pool.submit(task, item))
+                if len(pending) >= 2 * workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
 
 
 def count_workers(resources: Resources) -> int:

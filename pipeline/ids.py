@@ -1,7 +1,7 @@
 """Ids are text. Each has a 64-bit key, on which all joins and random draws are made.
 
 A key that is not negative spells its id exactly. Any other id gets a negative hash, and its text travels
-beside the key. Patent numbers are normalised here for every format.
+beside the key. Patent numbers, and addresses written as ``Name <address>``, are normalised here for every format.
 """
 
 from remscale.data_specs.patents import SERIES
@@ -16,13 +16,14 @@ CREATE MACRO text_key(text) AS -1 - (md5_number_lower(text) >> 1)::BIGINT;
 CREATE MACRO tidy(text) AS nfc_normalize(trim(replace(coalesce(text, ''), chr(160), ' '), ' ' || chr(9) || chr(0)));
 CREATE MACRO plain_key(id) AS
     CASE WHEN regexp_full_match(id, '0|[1-9][0-9]{{0,17}}') THEN id::BIGINT ELSE text_key(id) END;
+CREATE MACRO bare_address(id) AS
+    CASE WHEN id LIKE '%<%@%>' THEN regexp_replace(id, '^(?:"[^"]*"|[^<>])*<\\s*([^<>\\s]+)\\s*>$', '\\1') ELSE id END;
 CREATE MACRO tidy_id(raw) AS {folded};
 CREATE MACRO spare_text(key, raw) AS CASE WHEN key < 0 THEN tidy_id(raw) END;
 """
 
 _PLAIN = """
-CREATE MACRO id_key(raw) AS
-    plain_key(tidy_id(raw));
+CREATE MACRO id_key(raw) AS plain_key(tidy_id(raw));
 CREATE MACRO id_of(key, text) AS CASE WHEN key < 0 THEN text ELSE key::VARCHAR END;
 """
 
@@ -61,5 +62,5 @@ CREATE MACRO quick_key(raw, number) AS
 
 def define_ids(database: Database, data: Data) -> None:
     """Create ``id_key(raw)``, ``spare_text(key, raw)`` and their inverse, ``id_of(key, text)``."""
-    folded = "lower(tidy(raw))" if data.ignore_case else "tidy(raw)"
+    folded = "lower(bare_address(tidy(raw)))" if data.ignore_case else "bare_address(tidy(raw))"
     database.run(_COMMON.format(folded=folded) + (_PATENT if data.is_patents else _PLAIN) + _QUICK)

@@ -9,6 +9,7 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.study import Data
@@ -85,7 +86,7 @@ def ingest(
         shutil.rmtree(folder.scratch, ignore_errors=True)
         pa.default_memory_pool().release_unused()
     if not accept_losses and data.format != "case-control":
-        _check_set_aside(data, content)
+        _check_set_aside(data, content, folder)
     names = {name for record in records for name in (record["index"], *record["parts"].values())}
     parts += filter(None, map(folder.find, sorted(names)))
     content |= {"source": str(data.source), "sources": records}
@@ -115,7 +116,7 @@ def _check_shrinkage(before: list[dict[str, Any]], after: list[dict[str, Any]]) 
         refuse_shrinkage(source, was[source], rows)
 
 
-def _check_set_aside(data: Data, content: dict[str, Any]) -> None:
+def _check_set_aside(data: Data, content: dict[str, Any], folder: Folder) -> None:
     """Refuse a study that sets so much aside that it is probably misconfigured."""
     kept = sum(partition["n_events"] for partition in content["partitions"])
     faults = {reason: n for reason, n in content["set_aside"].items() if reason not in _INTENDED}
@@ -127,11 +128,25 @@ def _check_set_aside(data: Data, content: dict[str, Any]) -> None:
     guessed = data.network is None and not data.is_patents
     if too_many or (guessed and faults.get("receiver_not_older", 0) > 0.25 * rows):
         worst = max(faults, key=faults.__getitem__) if too_many else "receiver_not_older"
+        remedy = "run with --accept-losses" if too_many else 'set network = "citation"'
         raise InputError(
             f"{data.source}: {sum(faults.values()):,} of {rows:,} rows would be set aside, {faults[worst]:,} of "
-            f"them as {worst}. {_ADVICE.get(worst, 'Check the [data] table.')} To go on all the same, "
-            + ("run with --accept-losses." if too_many else 'set network = "citation".')
+            f"them as {worst}{_example(folder, content, worst)}. {_ADVICE.get(worst, 'Check the [data] table.')}"
+            + f" To go on all the same, {remedy}."
+            * bool(kept)
         )
+
+
+def _example(folder: Folder, content: dict[str, Any], reason: str) -> str:
+    """Show a row that was set aside and, if an id is unknown, one that is known."""
+
+    def first(table: str, **options: Any) -> dict[str, Any]:
+        tables = (pq.read_table(folder.path(p["parts"][table]), **options) for p in content["partitions"])
+        return next((rows.slice(0, 1).to_pylist()[0] for rows in tables if rows.num_rows), {})
+
+    row, node = first("aside", filters=[("reason", "=", reason)]), first("nodes", columns=["id"])
+    known = f"; the nodes have ids such as {node['id']!r}" if node and reason.startswith("unknown") else ""
+    return f" (such as {row['sender']!r} to {row['receiver']!r}{known})"
 
 
 def _report(old: Snapshot | None, content: dict[str, Any]) -> None:

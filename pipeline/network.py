@@ -117,13 +117,18 @@ class Network:
     def to_time(self, value: Time, *, end_of_day: bool = False) -> float:
         """Put a time from the study on the network's scale."""
         if isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d+)?", value):
-            return float(value)
+            value = float(value)
         if isinstance(value, str):
             try:
                 value = date.fromisoformat(value) if len(value) <= 10 else datetime.fromisoformat(value)
             except ValueError:
                 raise InputError(f"{value!r} is not a time. Write a number, or a date as 2001-12-31.") from None
         if not isinstance(value, date):
+            if self.dated and value in range(1700, 2200):
+                raise InputError(
+                    f"The data's times are dates, so {value:.0f} could be a year or days since 1970. "
+                    f"Write a date, such as {value:.0f}-{'12-31' if end_of_day else '01-01'}."
+                )
             return float(value)
         if not self.dated:
             raise InputError(f"The study gives the date {value}, but the data's times are numbers. Use one.")

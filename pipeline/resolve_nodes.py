@@ -98,6 +98,13 @@ def _refuse_conflicts(database: Database, data: Data) -> None:
                 f"{data.nodes or data.source}: the ids {upper!r} and {lower!r} differ only in letter case. In [data], "
                 "set ignore_case = true if they are one node, or false if they are two."
             )
+    # In other networks, such a row has no entry time and is set aside.
+    totals = "SELECT key, id FROM listed WHERE lower(id) IN ('total', 'totals', 'grand total', 'sum')"
+    for key, name in database.run(totals) if data.kind != "citation" else ():
+        if not database.value("SELECT 1 FROM scoped_events WHERE $key IN (sender_key, receiver_key) LIMIT 1", key=key):
+            raise InputError(
+                f"{data.nodes}: the id {name!r} is in no event, and looks like a row of totals. Remove it."
+            )
     if backwards := database.value("SELECT min(id) FROM listed WHERE exit < time"):
         raise InputError(f"{data.nodes}: id {backwards!r} exits before it enters. Correct its times.")
 

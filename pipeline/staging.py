@@ -15,12 +15,12 @@ import pyarrow as pa
 from remscale.data_specs.errors import InputError
 from remscale.pipeline.database import Database
 from remscale.pipeline.folder import Folder, digest
-from remscale.pipeline.readers import patents, table, weekly_xml
+from remscale.pipeline.readers import events, patents, table, weekly_xml
 from remscale.pipeline.readers.staged import Request
 from remscale.pipeline.sources import SourceFile, content_hash, stamp
 
 _READERS = {
-    "events": table.read_events,
+    "events": events.read_events,
     "nodes": table.read_nodes,
     "attributes": table.read_attributes,
     "pairs": table.read_pairs,

@@ -159,6 +159,12 @@ def summary(study: StudyFile, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def coefficients(study: StudyFile, out: OutFile) -> None:
+    """Write the coefficients with their tests and intervals."""
+    _open(study).export_coefficients(out)
+
+
+@app.command()
 def effects(study: StudyFile, out: OutFile) -> None:
     """Write the effect curves and their bands."""
     _open(study).export_effects(out)

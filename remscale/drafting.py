@@ -30,7 +30,7 @@ _SIDE_TABLES = {
 _TRIAL_BYTES = 5 * 10**7  # larger data is not ingested just to draft its study
 _COMMENTS = {
     "network": "citation | repeated | first-contact",
-    "columns": "your names for these columns",
+    "columns": 'your names; receiver may be a list, such as ["To", "Cc"]',
     "recipient_separator": "a cell may list several receivers",
     "kind": "dream | spline | linear use sampled controls; cox | aalen use the whole risk set",
 }
@@ -85,8 +85,10 @@ def draft_study(source: Path, out: Path) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(
         f"# Paths are relative to this file. Results go to {toml_value(out.with_suffix('.out').name)}.\n\n"
-        f"[data]\n{lines(data)}\n"
-        "[sample]\n# start = 2001-01-01  # events in [start, end] are modelled; earlier ones only build history\n"
+        f"[data]\n{lines(data)}"
+        + '# nodes = "nodes.csv"  # id and any attributes, for terms such as same(department)\n'
+        * ("nodes" not in data)
+        + "\n[sample]\n# start = 2001-01-01  # events in [start, end] are modelled; earlier ones only build history\n"
         "# end = 2010-12-31\n# controls = 1  # for each event, where they are sampled\n# seed = 0\n\n"
         f"[model]\n{lines(model)}"
         + "# terms = [...]  # without this key, the usual ones are fitted\n"
@@ -98,6 +100,7 @@ def draft_study(source: Path, out: Path) -> None:
 def _inspect(path: Path, *, has_nodes: bool) -> dict[str, Any]:
     """Guess the columns and the kind of network from a file of events."""
     from remscale.pipeline.database import connect
+    from remscale.pipeline.readers.events import cites_at_once, find_lists
     from remscale.pipeline.readers.loading import open_cells
     from remscale.pipeline.resources import Resources
     from remscale.pipeline.staging import reading
@@ -115,17 +118,14 @@ def _inspect(path: Path, *, has_nodes: bool) -> dict[str, Any]:
                 role: cells.names[column] for role, column in found.items() if canonical(cells.names[column]) != role
             }
             keys: dict[str, Any] = {"columns": renamed} if renamed else {}
-            if database.value(f"SELECT 1 FROM cells WHERE contains({cells.text(found['receiver'])}, ';') LIMIT 1"):
-                keys["recipient_separator"] = ";"
+            if lists := find_lists(cells, found["receiver"]):
+                keys["recipient_separator"] = lists[0]
             if "time" not in found and not has_nodes:
                 raise InputError(
                     "no column looks like a time. Name one `time`, or give a folder that also holds nodes.csv."
                 )
-            # A citing document does all its citing at one time.
-            sql = "SELECT 1 FROM cells GROUP BY {sender} HAVING min({time}) < max({time}) LIMIT 1"
-            return keys | {
-                "network": "repeated" if "time" in found and database.value(sql.format(**found)) else "citation"
-            }
+            cited = "time" not in found or cites_at_once(cells, found["sender"], found["time"])
+            return keys | {"network": "citation" if cited else "repeated"}
 
 
 def _try_model(data: dict[str, Any]) -> dict[str, Any]:

@@ -88,7 +88,8 @@ def data_inputs(stage: str, settings: Settings, states: States) -> Inputs:
     }
     if stage in ("features", "evaluate"):
         return network
-    accounts = {"the rows set aside": digest(store["set_aside"], store["nodes_set_aside"])}
+    n_nodes = sum(partition["n_nodes"] for partition in store["partitions"])
+    accounts = {"the rows set aside": digest(store["set_aside"], store["nodes_set_aside"], n_nodes)}
     if stage == "report":
         return (
             network

@@ -2,7 +2,7 @@
 
 import platform
 import shutil
-from dataclasses import asdict
+from dataclasses import fields, replace
 from functools import partial
 from importlib.metadata import version
 from importlib.resources import files
@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 from remscale import __version__
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.study import Data, Settings
 from remscale.data_specs.study_file import toml_value
 from remscale.figures import as_data_uri, save_figure
 from remscale.model.fitted import SampledFit
@@ -22,6 +23,7 @@ from remscale.result import load_fit
 from remscale.stages import Context
 from remscale.summary import Summary, as_html, evaluation_tables, table_of
 
+_ALWAYS = ("format", "kind", "controls", "seed")
 _LIBRARIES = ("duckdb", "pyarrow", "numba", "numpy", "scipy", "torch", "sentence-transformers")
 
 
@@ -65,7 +67,7 @@ def write_report(context: Context, folder: Folder, key: str) -> Snapshot:
         ),
         sources=table_of("Source files", "file", rows),
         versions=table_of("Versions", "", versions),
-        settings=_as_toml(asdict(context.settings) | {"model": asdict(context.model)}),
+        settings=_as_toml(replace(context.settings, model=context.model)),
     )
 
     def write(path: Path) -> None:
@@ -115,9 +117,13 @@ def _check_sampled(
     page["controls"] = check
 
 
-def _as_toml(tables: dict[str, dict[str, Any]]) -> str:
-    return "\n".join(
-        f"[{name}]\n"
-        + "".join(f"{key} = {toml_value(value)}\n" for key, value in table.items() if value not in (None, (), {}))
-        for name, table in tables.items()
-    )
+def _as_toml(settings: Settings) -> str:
+    """Spell the keys that differ from their defaults, and those that a reader always wants to see."""
+    tables = []
+    for table in fields(settings):
+        values = getattr(settings, table.name)
+        usual = Data(source=None) if table.name == "data" else type(values)()
+        shown = {key: value for key, value in vars(values).items() if value != getattr(usual, key) or key in _ALWAYS}
+        if shown:
+            tables.append(f"[{table.name}]\n" + "".join(f"{k} = {toml_value(v)}\n" for k, v in shown.items()))
+    return "\n".join(tables)

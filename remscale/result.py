@@ -1,7 +1,7 @@
 """A fitted model as users hold it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.effects import TIME
+from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.model import EXACT_KINDS
 from remscale.data_specs.sample import Time
 from remscale.model.archive import load_archive, save_archive
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
     from remscale.study import Study
 
-_ACCOUNTS = ("history_only", "set_aside", "nodes_set_aside")
+_ACCOUNTS = ("nodes", "history_only", "set_aside", "nodes_set_aside")
 
 
 def load_fit(path: Path) -> Any:
@@ -38,8 +39,23 @@ def load_fit(path: Path) -> Any:
 
 
 def load(path: Path | str, study: "Study | None" = None) -> "Result":
-    """Load what ``Result.save`` wrote. To rank receivers, give the ``study`` whose network they are in."""
-    return Result(load_fit(Path(path)), load_archive(path)[0].get("accounts", {}), study)
+    """Load what ``Result.save`` or ``fit_shards`` wrote. To rank receivers, give the ``study`` that they are in."""
+    path = Path(path) / "model.npz" if Path(path).is_dir() else Path(path)
+    return Result(load_fit(path), load_archive(path)[0].get("accounts", {}), study)
+
+
+def _as_numbers(name: str, given: Any, codes: dict[str, float] | None) -> NDArray[np.float64]:
+    """Turn the names of levels into their codes. Numbers, as shards hold them, stay as they are."""
+    values = np.asarray(given)
+    if codes and values.dtype.kind in "OU":
+        names = [level if isinstance(level, str) else None for level in values.ravel().tolist()]
+        for level in set(names) - {None, *codes}:
+            raise InputError(f"{name!r} has no level {level!r} in this model. {suggest(str(level), codes)}")
+        return np.array([np.nan if level is None else codes[level] for level in names]).reshape(values.shape)
+    try:
+        return values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name!r} must hold numbers: {error}.") from None
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,6 +70,12 @@ class Result:
         """Give the counts, the likelihood, the coefficients and any notes, as a dict that prints as tables."""
         accounts = {key: self.accounts[key] for key in _ACCOUNTS if key in self.accounts}
         return Summary({"kind": self.model.kind, **self.model.summary(), **accounts})
+
+    def coefficients(self) -> "pd.DataFrame":
+        """Give the columns ``term, estimate, se, z, p, lower, upper``, and ``cluster_se`` where there is one."""
+        import pandas as pd
+
+        return pd.DataFrame(self.summary().coefficient_columns())
 
     def effects(self) -> "pd.DataFrame":
         """Give the columns ``term, x, estimate, lower, upper``, with x in the term's own units."""
@@ -75,12 +97,26 @@ class Result:
         save_figure(figure, target, format)
 
     def score(self, candidates: Any) -> NDArray[np.float64]:
-        """Sum the effects for a table with a column for each statistic, and ``time`` if an effect varies with it."""
+        """Sum the effects for a table, or a dict of arrays, with an entry for each statistic.
+
+        Arrays may have any one shape, which the result shares. Categorical values are given by name. An effect
+        that varies with time needs ``time`` as well.
+        """
         import pyarrow as pa
 
-        table = pa.table(candidates)
-        values = {name: table[name].to_numpy() for name in table.schema.names}
-        return np.asarray(self.model.score(values, values.get("time")))
+        if hasattr(candidates, "__arrow_c_stream__"):
+            table = pa.table(candidates)
+            candidates = dict(zip(table.schema.names, table.columns, strict=True))
+        if not isinstance(candidates, Mapping):
+            raise InputError("Give a table, or a dict of arrays by the name of each statistic.")
+        inputs = self.model.inputs()
+        given = {name: _as_numbers(name, candidates[name], inputs[name]) for name in inputs if name in candidates}
+        try:
+            arrays = np.broadcast_arrays(*given.values())
+        except ValueError:
+            raise InputError(f"The arrays differ in shape: { {name: x.shape for name, x in given.items()} }.") from None
+        values = {name: array.ravel() for name, array in zip(given, arrays, strict=True)}
+        return np.reshape(self.model.score(values, values.get(TIME)), arrays[0].shape)
 
     def predict(
         self,

@@ -137,6 +137,7 @@ def fit(context: Context, folder: Folder, key: str) -> Snapshot:
     parts = [folder.write(f"fit-{recipe}.npz", write_fit)]
     result = Result(load_fit(folder.path(parts[0].name)), {})
     accounts: dict[str, Any] = {name: store[name] for name in ("set_aside", "nodes_set_aside")}
+    accounts["nodes"] = context.network.n_nodes or None
     if not exact:
         accounts["history_only"] = context.shards.history_only
     content = {"fit": parts[0].name, "summary": Result(result.model, accounts).summary(), "published": {}}

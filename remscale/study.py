@@ -1,6 +1,7 @@
 """A study and its results on disk: the order of the stages, and what can be asked of them."""
 
 import logging
+import re
 import shutil
 import tempfile
 import time
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from remscale.result import Result
 
 log = logging.getLogger(__name__)
+
+_FRAMES = "frames"
 
 
 class Study:
@@ -64,7 +67,7 @@ class Study:
         study = cls(settings, home, title=None if out is None else "")
         if out is None:
             weakref.finalize(study, shutil.rmtree, home, ignore_errors=True)
-        study.settings = replace(settings, data=save_frames(settings.data, home / "frames"))
+        study.settings = replace(settings, data=save_frames(settings.data, home / _FRAMES))
         return study
 
     def run(self, until: str | None = None, *, accept_losses: bool = False, warm_start: bool = False) -> Context:
@@ -163,6 +166,12 @@ class Study:
         context = self.current("features")
         export_rows(context.shards, context.network, self._not_a_source(path))
 
+    def export_coefficients(self, path: Path | str) -> None:
+        """Write the coefficients with their tests and intervals, as CSV or Parquet."""
+        from remscale.export import write_columns
+
+        write_columns(self.summary().coefficient_columns(), self._not_a_source(path))
+
     def export_effects(self, path: Path | str) -> None:
         """Write the effect curves and their bands, as CSV or Parquet."""
         from remscale.export import write_columns
@@ -246,7 +255,13 @@ class Study:
         if reasons := freshness.why_stale(inputs, state):
             log.info("%s: running, as %s", stage, describe_reasons(reasons))
             before = set(state.content.get("published", ())) if state else set()
-            state = WORK[stage](context, folder, freshness.key_of(inputs))
+            try:
+                state = WORK[stage](context, folder, freshness.key_of(inputs))
+            except InputError as error:
+                # A data frame is known by its argument's name, not by the file that it was put in.
+                frames = re.escape(str(self.out / _FRAMES))
+                error.args = (re.sub(frames + r"/(\w+)\.parquet", r"The table of \1", str(error)),)
+                raise
             for name in before - set(state.content.get("published", ())):
                 (self.out / name).unlink(missing_ok=True)
             log.info("%s: done in %.1f s", stage, time.perf_counter() - started)

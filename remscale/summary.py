@@ -1,8 +1,13 @@
 """A fit's summary, and how it is shown in a terminal and in a notebook."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 from html import escape
+from math import erfc, sqrt
 from typing import Any
+
+from remscale.data_specs.effects import Z95
+from remscale.data_specs.errors import InputError
 
 Table = tuple[str, Sequence[str], list[list[str]]]  # caption, header, rows
 
@@ -53,9 +58,11 @@ def evaluation_tables(summary: Mapping[str, Any]) -> list[Table]:
     measures: dict[str, dict[str, str]] = {}
     for method, results in summary["methods"].items():
         for measure, mean in results.items():
-            error = f" ± {mean['se']:.2g}" if mean and mean["se"] else ""
+            error = f" ± {mean['se']:.2g}" if mean and (mean["se"] or 0) > 1e-12 else ""
             measures.setdefault(measure, {})[method] = f"{mean['estimate']:.4g}{error}" if mean else ""
-    counts = {name: value for name, value in summary.items() if name != "methods"}
+    counts = {name: value for name, value in summary.items() if name not in ("methods", "dated")}
+    if summary.get("dated"):
+        counts["split"] = f"{datetime(1970, 1, 1) + timedelta(summary['split']):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
     return [table_of("Evaluation", "", counts), table_of("Held-out means ± standard errors", "", measures)]
 
 
@@ -65,13 +72,37 @@ class Summary(dict[str, Any]):
     def accounts(self) -> list[Table]:
         events = {"modelled": self["events_modelled"], "history only": self.get("history_only")}
         events |= {f"set aside: {reason}": count for reason, count in self.get("set_aside", {}).items()}
-        nodes = table_of("Nodes set aside", "", self.get("nodes_set_aside", {}))
+        counts = {"in the network": self["nodes"]} if self.get("nodes") else {}
+        counts |= {f"set aside: {reason}": count for reason, count in self.get("nodes_set_aside", {}).items()}
+        nodes = table_of("Nodes", "", counts)
         return [table_of("Events", "", events), *([nodes] if nodes[2] else [])]
+
+    def coefficient_rows(self) -> dict[str, dict[str, float | None]]:
+        """Give each coefficient its Wald test and 95% interval, from the model-based standard error."""
+        rows = {}
+        for term, row in self.get("coefficients", {}).items():
+            estimate, se = row["estimate"], row["se"]
+            tests: dict[str, float | None] = dict.fromkeys(("z", "p", "lower", "upper"))
+            if se:
+                tests = {"z": estimate / se, "p": erfc(abs(estimate / se) / sqrt(2))}
+                tests |= {"lower": estimate - Z95 * se, "upper": estimate + Z95 * se}
+            rows[term] = {"estimate": estimate, "se": se} | tests | row
+        return rows
+
+    def coefficient_columns(self) -> dict[str, list[Any]]:
+        rows = self.coefficient_rows()
+        if not rows:
+            raise InputError("Every effect of this model is a curve. See the effects, or write a term as linear(x).")
+        return {"term": list(rows)} | {key: [row[key] for row in rows.values()] for key in next(iter(rows.values()))}
 
     def estimates(self) -> list[Table]:
         fit = {"kind": self["kind"], "log-likelihood": self.get("log_likelihood")}
-        sections = {"Coefficients": "coefficients", "Importance": "importance", "Missing values": "missing"}
-        tables = [table_of(caption, "term", self[key]) for caption, key in sections.items() if self.get(key)]
+        sections = {
+            "Coefficients": self.coefficient_rows(),
+            "Importance": self.get("importance"),
+            "Missing values": self.get("missing"),
+        }
+        tables = [table_of(caption, "term", rows) for caption, rows in sections.items() if rows]
         return [
             table_of("Model", "", {name: value for name, value in fit.items() if value is not None}),
             *tables,

@@ -68,7 +68,7 @@ class Cells:
             other = f"nullif({column}::VARCHAR, 'nan')"
             return f"CASE WHEN {whole} THEN {column}::BIGINT::VARCHAR ELSE {other} END"
         if self.types[column].endswith("]"):
-            return f"array_to_string({column}, {self.database.bind(self.data.recipient_separator or ';')})"
+            return f"array_to_string({column}, ';')"
         return f"{column}::VARCHAR"
 
     def number(self, column: str) -> str:
@@ -123,15 +123,16 @@ class Cells:
             self.dated = name.startswith("date")
         return sql
 
-    def refuse(self, column: str, condition: str, problem: str) -> None:
+    def refuse(
+        self, column: str, condition: str, problem: str, advice: str = "Correct it, or leave the cell empty."
+    ) -> None:
         """Raise an error that names the first row where ``condition`` holds, if there is one."""
         sql = f"SELECT count(*), min(line), arg_min({column}::VARCHAR, line) FROM cells WHERE {condition}"
         count, line, value = self.database.run(sql)[0]
         if count:
             others = f" ({count:,} rows in all)" if count > 1 else ""
             raise InputError(
-                f"row {line}: {str(value)[:60]!r} in column {self.names[column]!r} {problem}{others}. "
-                "Correct it, or leave the cell empty."
+                f"row {line}: {str(value)[:60]!r} in column {self.names[column]!r} {problem}{others}. {advice}"
             )
 
     def _filled(self, column: str) -> str:

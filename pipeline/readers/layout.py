@@ -90,8 +90,9 @@ def no_header(rows: Sequence[Sequence[object]], wanted: Wanted) -> InputError:
         return InputError(f"no column x has a twin x{missing[1:]} among {names[:12]}. Set control_suffix in [data].")
     return InputError(
         f"no column is named {missing!r}. {suggest(missing, names)} "
-        'Name your columns in [data], as in columns = { sender = "src" }. If the file has no header row, '
-        'give one: header = ["sender", "receiver", "time"].'
+        'Give your own names with the key `columns`, as in columns = { sender = "src" }.'
+        + ' If the file has no header row, give one: header = ["sender", "receiver", "time"].'
+        * (len(rows) > 1)
     )
 
 

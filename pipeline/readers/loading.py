@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.limits import MAX_LINE_BYTES
 from remscale.data_specs.study import Data
 from remscale.pipeline.database import Database, quote
+from remscale.pipeline.execution import in_threads
 from remscale.pipeline.readers import layout
 from remscale.pipeline.readers.cells import Cells
 from remscale.pipeline.readers.layout import Wanted
@@ -49,12 +50,15 @@ Batches = Iterator[tuple[int, list[pa.Array]]]  # the line of the first row, and
 def _load(database: Database, names: list[str], batches: Batches) -> None:
     columns = ", ".join(f"c{i} VARCHAR" for i in range(len(names)))
     database.run(f"CREATE OR REPLACE TEMP TABLE loaded (line BIGINT, {columns})")
-    for line, arrays in batches:
-        database.register(
-            "batch",
-            pa.table([pa.arange(line, line + len(arrays[0])), *arrays], ["line", *map(str, range(len(arrays)))]),
-        )
+
+    def insert(batch: tuple[int, list[pa.Array]]) -> None:
+        line, arrays = batch
+        numbered = [pa.arange(line, line + len(arrays[0])), *arrays]
+        database.register("batch", pa.table(numbered, list(map(str, range(len(numbered))))))
         database.run("INSERT INTO loaded FROM batch")
+
+    # One batch is parsed while the one before is inserted.
+    list(in_threads(insert, batches, 1))
 
 
 def _workbook(path: Path, data: Data, wanted: Wanted) -> tuple[list[str], Batches]:
@@ -62,20 +66,23 @@ def _workbook(path: Path, data: Data, wanted: Wanted) -> tuple[list[str], Batche
 
     try:
         book = CalamineWorkbook.from_path(path)
-        sheets = [data.sheet] if data.sheet in book.sheet_names else book.sheet_names
         tables = {
             name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-            for name in sheets
+            for name in book.sheet_names
         }
     except CalamineError as error:
         raise InputError(f"it is not a readable workbook ({error}). Save it again, or as CSV.") from None
+    if data.sheet is not None and data.sheet not in tables and len(tables) > 1:
+        raise InputError(f"it has no sheet {data.sheet!r}. {suggest(data.sheet, tables)}")
     headers = {name: layout.find_header(rows[: layout.HEAD_ROWS], wanted) for name, rows in tables.items()}
     found = {name: number for name, number in headers.items() if number is not None}
     if not found:
         raise layout.no_header([row for rows in tables.values() for row in rows[: layout.HEAD_ROWS]], wanted)
-    if len(found) > 1:
+    # One workbook may hold the events and the nodes, so the name only settles a choice.
+    if len(found) > 1 and data.sheet not in found:
         raise InputError(f'the sheets {list(found)} could each be meant. Choose with sheet = "..." in [data].')
-    ((sheet, number),) = found.items()
+    sheet = data.sheet if data.sheet in found else next(iter(found))
+    number = found[sheet]
     header, *rows = tables[sheet][number:]
 
     def spell(cell: Any) -> str:

@@ -9,7 +9,7 @@ from remscale.data_specs.patents import CLASS_LEVELS, SERIES
 from remscale.data_specs.tables import canonical
 from remscale.pipeline.database import Database, literal_path
 from remscale.pipeline.readers import layout
-from remscale.pipeline.readers.staged import Request, Staged, events_sql, nodes_sql, texts_sql
+from remscale.pipeline.readers.staged import Request, Staged, events_sql, keyed_sql, nodes_sql, texts_sql
 
 _TYPE_OF_KEY = "[" + ", ".join(f"'{kind}'" for kind in SERIES.values()) + "][key // 1000000000 + 1]"
 
@@ -44,8 +44,7 @@ def grants_sql(rows: str, *, raw_id: str = "id", date: str = "", kind: str = "NU
 def citations_sql(rows: str, request: Request, *, sender: str = "citing", application: str = "false") -> str:
     """Select citations from the columns ``citing``, ``cited`` and ``category``."""
     extra = {"category": _CATEGORY} if request.categories else {}
-    reasons = {"published_application": application}
-    return events_sql(rows, sender=sender, receiver="cited", reasons=reasons, extra=extra)
+    return events_sql(keyed_sql(rows, sender, "cited"), {"published_application": application}, extra)
 
 
 def classes_sql(rows: str, request: Request, *, raw_id: str = "id") -> str:

@@ -58,28 +58,24 @@ def nodes_sql(
         FROM (SELECT {key or f"id_key({raw_id})"} AS key, * FROM {rows})"""
 
 
-def events_sql(
-    rows: str,
-    *,
-    sender: str,
-    receiver: str,
-    receiver_key: str | None = None,
-    reasons: dict[str, str] | None = None,
-    extra: dict[str, str] | None = None,
-) -> str:
-    """Select events. A row is set aside under the first of ``reasons`` whose condition holds."""
-    reasons = reasons or {}
-    cases = " ".join(f"WHEN {condition} THEN '{reason}'" for reason, condition in reasons.items())
-    columns = "".join(f", {sql} AS {name}" for name, sql in (extra or {}).items())
-    return f"""
-        SELECT sender_key, receiver_key, spare_text(sender_key, {sender}) AS sender_text,
-               spare_text(receiver_key, {receiver}) AS receiver_text,
-               CASE {cases} WHEN sender_key = text_key('') OR receiver_key = text_key('') THEN 'missing_id'
-               END AS reason {columns}
+def keyed_sql(rows: str, sender: str, receiver: str) -> str:
+    """Add the key and the spare text of both ends to ``rows``, one by one. That is quickest for plain numbers."""
+    return f"""(
+        SELECT *, spare_text(sender_key, {sender}) AS sender_text, spare_text(receiver_key, {receiver}) AS receiver_text
         FROM (SELECT quick_key({sender}, sender_number) AS sender_key,
-                     {receiver_key or f"quick_key({receiver}, receiver_number)"} AS receiver_key, *
+                     quick_key({receiver}, receiver_number) AS receiver_key, *
               FROM (SELECT try_cast({sender} AS INTEGER) AS sender_number,
-                           try_cast({receiver} AS INTEGER) AS receiver_number, * FROM {rows}))"""
+                           try_cast({receiver} AS INTEGER) AS receiver_number, * FROM {rows})))"""
+
+
+def events_sql(keyed: str, reasons: dict[str, str], extra: dict[str, str]) -> str:
+    """Select events from rows with keys. A row is set aside under the first of ``reasons`` whose condition holds."""
+    cases = " ".join(f"WHEN {condition} THEN '{reason}'" for reason, condition in reasons.items())
+    return f"""
+        SELECT sender_key, receiver_key, sender_text, receiver_text,
+               CASE {cases} WHEN sender_key = text_key('') OR receiver_key = text_key('') THEN 'missing_id'
+               END AS reason {"".join(f", {sql} AS {name}" for name, sql in extra.items())}
+        FROM {keyed}"""
 
 
 def texts_sql(rows: str, *, key: str, text: str) -> str:

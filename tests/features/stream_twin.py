@@ -292,5 +292,5 @@ SETTINGS = {
     "inferred entry": {"kind": "repeated", "inferred": True, "n": 18},
     "two-mode": {"kind": "repeated", "two_mode": True},
     "first contact": {"kind": "first-contact", "n": 14, "start": 2},
-    "first choice": {"kind": "first-contact", "n": 14, "receiver_choice": True, "classes": ("A", "C")},
+    "first choice": {"kind": "first-contact", "n": 14, "receiver_choice": True, "classes": ("A", "A1")},
 }

@@ -55,6 +55,17 @@ def test_order_depends_on_seed_and_epoch_alone(data):
     assert len({tuple(order(*key)) for key in [(1, 2), (2, 1), (1, 1), (2, 2)]}) == 4
 
 
+@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
+def test_persistent_workers_follow_the_epoch_and_the_length_is_known(data):
+    dataset = ShardDataset(data[0], batch_size=100, buffer_groups=4, rank=1, world_size=2)
+    loader = DataLoader(dataset, batch_size=None, num_workers=1, persistent_workers=True)
+    for epoch in range(2):
+        dataset.set_epoch(epoch)
+        batches = list(loader)
+        assert len(batches) == len(loader)
+        assert events_of(batches) == events_of(dataset.batches(epoch, ranks=(1, 2)))
+
+
 def test_an_epoch_resumes_in_the_middle(data):
     dataset = ShardDataset(data[0], batch_size=100, buffer_groups=4)
     assert events_of(dataset.batches(3, skip=7)) == events_of(list(dataset.batches(3))[7:])

@@ -126,6 +126,69 @@ def test_addresses_that_differ_in_case_are_one_node_or_two_as_the_study_says(tmp
     assert events_of(tmp_path / "e.csv", content, ignore_case=False)[0][0] == "Ann@x.org"
 
 
+MAIL = [("a@x.org", "b@x.org", 1), ("a@x.org", "c@x.org", 1), ("b@x.org", "a@x.org", 2)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "keys"),
+    [
+        ({"receiver": ["b@x.org; c@x.org;", "a@x.org"]}, {"recipient_separator": ";"}),
+        ({"receiver": ['"B, b" <b@x.org>, c@x.org', "A a <a@x.org>"]}, {"recipient_separator": ","}),
+        ({"receiver": [["c@x.org", "B <b@x.org>"], ["a@x.org"]]}, {}),
+        ({"To": ["b@x.org", "a@x.org"], "Cc": ["c@x.org", None]}, {"columns": {"receiver": ["To", "Cc"]}}),
+    ],
+)
+def test_recipients_and_display_names_give_one_event_for_each_address(columns, keys):
+    log = pd.DataFrame({"sender": ['"A; a" <a@x.org>', "b@x.org"], "time": [1, 2], **columns})
+    events = stored(log, network="repeated", **keys)["events"]
+    assert [event[:3] for event in events] == MAIL
+    assert events[0][3] == events[1][3] != events[2][3]
+
+
+@pytest.mark.parametrize("mark", ";,")
+def test_a_list_of_recipients_is_never_taken_for_one_person(mark):
+    log = pd.DataFrame({"sender": ["a", "b"], "receiver": ["D, d <d@x.org>", f"b@x.org{mark} c@x.org"], "time": [1, 2]})
+    with pytest.raises(InputError, match=f'row 2.*several receivers. Set recipient_separator = "{mark}"'):
+        stored(log, network="repeated")
+    assert len(stored(log, network="repeated", recipient_separator="")["events"]) == 2
+
+
+def test_numbers_have_the_same_keys_among_text_ids_as_alone():
+    numbers = pd.DataFrame({"sender": ["1", " 2", "0"], "receiver": ["2", "0", "123456789012"], "time": 1})
+    words = pd.concat([numbers, pd.DataFrame({"sender": ["x"], "receiver": ["y"], "time": 1})])
+    alone, among = (Study.from_tables(table, network="repeated") for table in (numbers, words))
+    keys = [study.run("ingest").network.nodes("key").to_pylist() for study in (alone, among)]
+    assert keys[0] == keys[1][:4] == [0, 1, 123456789012, 2]
+
+
+def test_one_workbook_holds_events_and_nodes_and_a_row_of_totals_is_no_node(tmp_path):
+    def save(*ids):
+        with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
+            for sheet in ("Old", "Log"):
+                pd.DataFrame({"sender": ["a"], "receiver": ["b"], "time": len(sheet) + (sheet == "Log")}).to_excel(
+                    book, sheet_name=sheet, index=False
+                )
+            pd.DataFrame({"id": ids}).to_excel(book, sheet_name="Staff", index=False)
+        return stored(path, nodes=path, sheet="Log", network="repeated")
+
+    assert save("a", "b")["events"] == [("a", "b", 4)]
+    with pytest.raises(InputError, match=r"'Total'.*row of totals"):
+        save("a", "b", "Total")
+
+
+def test_likely_mistakes_in_a_study_are_named():
+    log = pd.DataFrame({"sender": list("aabb"), "receiver": list("bbaa"), "time": pd.date_range("2001", periods=4)})
+    with pytest.raises(InputError, match=r'several times.*network = "repeated"'):
+        stored(log)
+    with pytest.raises(InputError, match=r"such as '.' to '.'; the nodes have ids such as 'A'"):
+        Study.from_tables(log, nodes=pd.DataFrame({"id": ["A"]}), network="repeated").run()
+    with pytest.raises(InputError, match="such as 2001-01-01"):
+        Study.from_tables(log, network="repeated", start=2001).run()
+    nodes = pd.DataFrame({"id": ["a", "b"], "classes": ["H04", "G06"]})
+    with pytest.raises(InputError, match="Did you mean 'H04'"):
+        Study.from_tables(log, nodes=nodes, network="repeated", classes=["G06", "H4"]).run()
+
+
 def test_a_cut_off_gzip_is_refused(tmp_path):
     with pytest.raises(InputError, match="cut off"):
         events_of(tmp_path / "e.csv.gz", gzip.compress(text().encode())[:-12])

@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from scipy.stats import norm
 from studies import ROOT, exported, write_study
 from studies import remscale as command
 from typer.testing import CliRunner
@@ -68,6 +69,42 @@ def test_pandas_polars_arrow_and_shuffled_tables_agree(mail):
     assert list(first)[:6] == ["event", "case", "sender", "receiver", "time", "offset"]
     with pytest.raises(InputError, match="Did you mean 'network'"):
         remscale.fit(mail, netwerk="repeated")
+
+
+@pytest.mark.parametrize("kind", ["spline", "cox"])
+def test_scores_take_names_of_levels_and_arrays_of_any_shape(mail, kind):
+    nodes = pd.DataFrame({"id": sorted(set(mail.sender)), "team": ["HR", "IT", "Law"] * 10})
+    result = remscale.fit(mail, ["receiver.team", "any(reciprocity)"], kind=kind, nodes=nodes, network="repeated")
+    table = result.coefficients().set_index("term")
+    scores = result.score({"receiver.team": [["HR"], ["Law"]], "any(reciprocity)": [0, 1]})
+    assert scores[1, 0] - scores[0, 0] == pytest.approx(table.estimate["receiver.team[Law]"])
+    assert scores[0, 1] - scores[0, 0] == pytest.approx(table.estimate["any(reciprocity)"])
+    assert result.score(pd.DataFrame({"receiver.team": ["Law"], "any(reciprocity)": [1], "note": "x"})) == scores[1, 1]
+    for wrong, message in [
+        ({"receiver.team": ["Lwa"], "any(reciprocity)": [0]}, "Did you mean 'Law'"),
+        ({"receiver.team": ["HR"] * 2, "any(reciprocity)": [0] * 3}, "differ in shape"),
+        ({"receiver.team": ["HR"]}, "needs values of 'any"),
+        (np.zeros((2, 2)), "dict of arrays"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            result.score(wrong)
+
+
+def test_a_term_with_two_values_has_the_same_coefficient_in_smooth_and_linear_models(mail, tmp_path):
+    results = [remscale.fit(mail, ["any(reciprocity)"], kind=kind, network="repeated") for kind in ("dream", "linear")]
+    smooth, linear = (result.coefficients().iloc[0] for result in results)
+    # A smooth fit stops within 0.23 standard errors, and estimates its information.
+    assert abs(smooth.estimate - linear.estimate) < 0.23 * linear.se
+    assert smooth.se == pytest.approx(linear.se, rel=0.05)
+    assert (linear.p, linear.upper) == pytest.approx((2 * norm.sf(abs(linear.z)), norm.ppf(0.975, *linear[1:3])))
+    results[1].study.export_coefficients(tmp_path / "table.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "table.csv"), results[1].coefficients())
+    assert results[1].summary()["nodes"] == 30
+
+
+def test_an_error_names_a_data_frame_by_its_role(mail):
+    with pytest.raises(InputError, match=r"^The table of events: no column is named 'sender'"):
+        remscale.fit(mail.rename(columns={"sender": "who"}), network="repeated")
 
 
 def test_a_stray_word_does_not_make_a_number_categorical(mail):
