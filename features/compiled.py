@@ -1,14 +1,56 @@
-"""The Numba settings of every kernel."""
+"""The Numba settings of every kernel, and the two instructions that Numba lacks."""
 
+from collections.abc import Callable
 from typing import Any
 
-from numba import njit
+from llvmlite import ir
+from numba import extending, njit, types
+from numba.core import cgutils
 
-# Kernels allocate nothing, so they do without reference counts, whose atomic updates would
+
+def _compiler(**options: Any) -> Any:
+    options |= {"nogil": True, "error_model": "numpy"}
+
+    def compile_lazily(function: Callable[..., Any]) -> Any:
+        try:
+            return njit(cache=True, **options)(function)
+        except RuntimeError:  # neither the package's folder nor the user's cache can be written
+            return njit(**options)(function)
+
+    return compile_lazily
+
+
+# Most kernels allocate nothing, so they do without reference counts, whose atomic updates would
 # dominate a small helper that takes several arrays.
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
-
-kernel: Any = njit(**_OPTIONS)
-summing_kernel: Any = njit(**_OPTIONS, fastmath={"reassoc", "contract"})  # may reorder sums to use SIMD
+kernel = _compiler(_nrt=False)
+summing_kernel = _compiler(_nrt=False, fastmath={"reassoc", "contract"})  # may reorder sums to use SIMD
 # A call copies every array descriptor in a tuple of arrays, which costs more than a small helper's own work.
-inline_kernel: Any = njit(**_OPTIONS, forceinline=True)
+inline_kernel = _compiler(_nrt=False, forceinline=True)
+fused_kernel = _compiler(_nrt=False, forceinline=True, fastmath={"contract"})  # may round a * b + c only once
+allocating_kernel = _compiler(fastmath={"contract"})
+parallel_kernel = _compiler(parallel=True)
+
+intrinsic: Any = extending.intrinsic  # its stubs keep the typing context as a parameter
+
+
+@intrinsic
+def bytes_at(context: Any, address: Any) -> Any:
+    """Point to the int8 values at an address."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
+
+    return types.CPointer(types.int8)(types.int64), generate
+
+
+@intrinsic
+def prefetch(context: Any, address: Any) -> Any:
+    """Start to load an address into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read, keep, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), read, keep, data])
+
+    return types.void(types.int64), generate

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from remscale.features.arrays import Floats, Ints, Nodes, offsets_of, run_starts
-from remscale.features.compiled import inline_kernel, kernel
+from remscale.features.compiled import inline_kernel, kernel, prefetch
 from remscale.features.history import Events
 
 OUT, IN = 0, 1  # a node's edges as their sender; as their receiver
+_AHEAD = 16
 
 
 class Graph(NamedTuple):
@@ -39,10 +40,22 @@ class Series(NamedTuple):
 
 
 @inline_kernel
-def _slot(codes: Ints, code: int) -> int:
+def _home(codes: Ints, code: int) -> int:
     mixed = np.uint64(code) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    slot = np.int64((mixed >> np.uint64(32)) * np.uint64(codes.size) >> np.uint64(32))
+    return int(np.int64((mixed >> np.uint64(32)) * np.uint64(codes.size) >> np.uint64(32)))
+
+
+@inline_kernel
+def _fetch_ahead(codes: Ints, sender: Nodes, receiver: Nodes, row: int) -> None:
+    """Ask for a later row's slot, so that the misses of a large table overlap."""
+    row = min(row + _AHEAD, sender.size - 1)
+    prefetch(codes.ctypes.data + 8 * _home(codes, np.int64(sender[row]) << 32 | receiver[row]))
+
+
+@inline_kernel
+def _slot(codes: Ints, code: int) -> int:
+    slot = np.int64(_home(codes, code))
     while codes[slot] != 0 and codes[slot] != code:
         slot = slot + 1 if slot + 1 < codes.size else np.int64(0)
     return int(slot)
@@ -54,6 +67,7 @@ def _number_edges(
 ) -> int:
     n_edges = 0
     for row in range(sender.size):
+        _fetch_ahead(codes, sender, receiver, row)
         code = np.int64(sender[row]) << 32 | receiver[row]
         slot = _slot(codes, code)
         if codes[slot] == 0:
@@ -114,7 +128,8 @@ def _total(series: Series, key: int, time: float) -> float:
 @inline_kernel
 def _edge(graph: Graph, direction: int, node: int, other: int) -> int:
     code = np.int64(other) << 32 | node if direction else np.int64(node) << 32 | other
-    return graph.edge_in_slot[_slot(graph.codes, code)]
+    slot = _slot(graph.codes, code)
+    return graph.edge_in_slot[slot] if graph.codes[slot] else -1
 
 
 @kernel
@@ -148,6 +163,7 @@ def _common(
 @kernel
 def _fill_edges(graph: Graph, sender: Nodes, receiver: Nodes, out: Nodes) -> None:
     for query in range(out.size):
+        _fetch_ahead(graph.codes, sender, receiver, query)
         out[query] = _edge(graph, np.int64(OUT), np.int64(sender[query]), receiver[query])
 
 

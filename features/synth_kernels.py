@@ -3,14 +3,16 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 from numpy.typing import NDArray
+
+from remscale.features.compiled import inline_kernel, parallel_kernel
 
 PADDED, MALFORMED, EMPTY = 1, 2, 3  # how a cited number is misprinted; a padded one still counts
 _BLOCK = 16
 
 
-@njit(cache=True, inline="always")
+@inline_kernel
 def _uniform(counter: np.uint64) -> tuple[float, np.uint64]:
     """Take one step of SplitMix64."""
     counter += np.uint64(0x9E3779B97F4A7C15)
@@ -19,7 +21,7 @@ def _uniform(counter: np.uint64) -> tuple[float, np.uint64]:
     return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53, counter
 
 
-@njit(cache=True, parallel=True)
+@parallel_kernel
 def cite(
     now: int,
     first: int,

@@ -3,35 +3,15 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import carray, extending, njit, types
-from numba.core import cgutils
+from numba import carray
 from numpy.typing import NDArray
 
+from remscale.features.compiled import bytes_at, kernel, prefetch
+
 _AHEAD = 12
-intrinsic: Any = extending.intrinsic  # its stubs keep the typing context as a parameter
 
 
-@intrinsic
-def _pointer(context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
-
-    return types.CPointer(types.int8)(types.int64), generate
-
-
-@intrinsic
-def _prefetch(context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        read, keep, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
-        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), read, keep, data])
-
-    return types.void(types.int64), generate
-
-
-@njit(cache=True, nogil=True)
+@kernel
 def fill_addresses(
     slots: NDArray[np.int64],
     bases: NDArray[np.int64],
@@ -46,17 +26,17 @@ def fill_addresses(
         out[i] = 0 if out[i] < 0 else bases[out[i] >> 32] + (out[i] & 0xFFFFFFFF) * width
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def fill_cosines(first: NDArray[np.int64], second: NDArray[np.int64], width: int, out: NDArray[np.float32]) -> None:
     """Take the cosine of the vectors at each pair of addresses. The sums are exact, so machines agree."""
     for i in range(out.size):
         if i + _AHEAD < out.size:
             for ahead in (first[i + _AHEAD], second[i + _AHEAD]):
                 for line in range(ahead & -64, ahead + width, 64):
-                    _prefetch(line)
+                    prefetch(line)
         out[i] = np.nan
         if first[i] and second[i]:
-            a, b = carray(_pointer(first[i]), width), carray(_pointer(second[i]), width)
+            a, b = carray(bytes_at(first[i]), width), carray(bytes_at(second[i]), width)
             ab = aa = bb = np.int32(0)
             for k in range(width):
                 x, y = np.int32(a[k]), np.int32(b[k])
@@ -65,7 +45,7 @@ def fill_cosines(first: NDArray[np.int64], second: NDArray[np.int64], width: int
                 out[i] = ab / np.sqrt(np.float64(aa) * bb)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def fill_hashes(words: NDArray[np.uint64], out: NDArray[np.uint64]) -> None:
     """Hash each row."""
     for i in range(out.size):
@@ -76,7 +56,7 @@ def fill_hashes(words: NDArray[np.uint64], out: NDArray[np.uint64]) -> None:
         out[i] = state
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def fill_transposed(columns: NDArray[Any], out: NDArray[Any]) -> None:
     """Transpose in strips that stay in the cache."""
     for start in range(0, out.shape[0], 64):

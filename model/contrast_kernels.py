@@ -6,14 +6,15 @@ grow with the events or the controls, and takes every one where data is scarce.
 """
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 from numpy.typing import NDArray
 
+from remscale.features.compiled import allocating_kernel, kernel
 from remscale.model.knots import Floats
 from remscale.model.table_kernels import Positions
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def raise_to_rarest(cells: Positions, rarity: Floats, out: Floats) -> None:
     """Where a control and its case are in different cells, raise ``out`` for both to their cell's rarity."""
     members, events = cells.shape
@@ -24,7 +25,7 @@ def raise_to_rarest(cells: Positions, rarity: Floats, out: Floats) -> None:
             out[member, event] = max(out[member, event], rarity[control] * (case != control))
 
 
-@njit(cache=True, nogil=True)
+@allocating_kernel
 def draw_contrasts(
     probability: Floats,
     rarest: Floats,
@@ -69,7 +70,7 @@ def draw_contrasts(
             at += 1
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def cross_cells(one: Positions, other: Positions, weight: Floats, out: Floats) -> None:
     """Add the information between the cells of two terms, each given with shape (2, contrasts)."""
     for i in range(weight.size):
@@ -81,7 +82,17 @@ def cross_cells(one: Positions, other: Positions, weight: Floats, out: Floats) -
             out[b, d] += weight[i]
 
 
-@njit(cache=True, nogil=True)
+@kernel
+def add_diagonal(cells: Positions, weight: Floats, out: Floats) -> None:
+    """Add each cell's own information."""
+    for i in range(weight.size):
+        a, b = uint64(cells[0, i]), uint64(cells[1, i])
+        if a != b:
+            out[a] += weight[i]
+            out[b] += weight[i]
+
+
+@kernel
 def cross_linear(cells: Positions, gaps: Floats, weight: Floats, out: Floats) -> None:
     """Add the information between a term's cells and linear columns, given as (columns, contrasts)."""
     for column in range(len(gaps)):

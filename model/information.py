@@ -1,7 +1,5 @@
 """The information matrix in a basis, from weighted contrasts."""
 
-from itertools import combinations_with_replacement
-
 import numpy as np
 
 from remscale.model import contrast_kernels
@@ -13,6 +11,7 @@ from remscale.pipeline.execution import in_threads
 
 # Contrasts drawn for each cell of a curve. A breakpoint spans several cells, so it is good to some 3%.
 _DRAWS = 400
+_FEW_TERMS = 8  # past this, each term has many of the others' contrasts besides its own
 
 
 def information_matrix(basis: Basis, contrasts: Contrasts, workers: int) -> Floats:
@@ -23,15 +22,17 @@ def information_matrix(basis: Basis, contrasts: Contrasts, workers: int) -> Floa
     linear = np.array([i for t in design.of("linear") for i in range(basis.size)[own[t.label][1]]], np.intp)
     information = np.zeros((basis.size, basis.size))
 
-    def fill(pair: tuple[int, ...]) -> None:
-        (left, rows), (right, columns) = tables[pair[0]], tables[pair[1]]
-        cells = np.zeros((len(left), len(right)))
-        contrast_kernels.cross_cells(contrasts.cells[pair[0]], contrasts.cells[pair[1]], weight, cells)
-        information[rows, columns] = left.T @ cells @ right
-        information[columns, rows] = information[rows, columns].T
+    def fill(one: int) -> None:
+        left, rows = tables[one]
+        room = np.empty(len(left) * max(len(matrix) for matrix, _ in tables))
+        for (right, columns), other in zip(tables[one:], contrasts.cells[one:], strict=True):
+            cells = room[: len(left) * len(right)].reshape(len(left), -1)
+            cells[:] = 0
+            contrast_kernels.cross_cells(contrasts.cells[one], other, weight, cells)
+            information[rows, columns] = left.T @ cells @ right
+            information[columns, rows] = information[rows, columns].T
 
-    pairs = list(combinations_with_replacement(range(len(tables)), 2))
-    list(in_threads(fill, pairs, workers if len(weight) > 20_000 else 0))
+    list(in_threads(fill, range(len(tables)), workers if len(weight) * len(tables) > 50_000 else 0))
     if len(linear):
         # A linear term's block selects among its cells.
         kept = np.concatenate([own[term.label][0].any(1) for term in design.of("linear")])
@@ -48,16 +49,15 @@ def information_matrix(basis: Basis, contrasts: Contrasts, workers: int) -> Floa
 def cell_information(design: Design, contrasts: Contrasts) -> Floats:
     """Give the diagonal of the information in the table itself."""
     diagonal = np.zeros(design.size)
-    for term, (one, other) in zip((*design.of("curve"), *design.of("surface")), contrasts.cells, strict=True):
-        weight = contrasts.weight * (one != other)
-        diagonal[design.cells[term.label]] = sum(np.bincount(c, weight, term.n_cells) for c in (one, other))
+    for term, cells in zip((*design.of("curve"), *design.of("surface")), contrasts.cells, strict=True):
+        contrast_kernels.add_diagonal(cells, contrasts.weight, diagonal[design.cells[term.label]])
     diagonal[design.first_linear :] = contrasts.gaps**2 @ contrasts.weight
     return diagonal
 
 
 def rarity_of(design: Design, diagonal: Floats) -> Floats:
     """Give the contrasts to draw for each unit of information, so that every term gets about as many."""
-    rarity = _DRAWS / (np.maximum(diagonal, 0) + 1e-200)
+    rarity = _DRAWS * min(1, _FEW_TERMS / len(design.terms)) / (np.maximum(diagonal, 0) + 1e-200)
     for term in design.terms:
         cells = design.cells[term.label]
         used = 2 if term.form == "linear" else max(2, int(np.count_nonzero(diagonal[cells] > 1e-6)))

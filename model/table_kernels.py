@@ -5,10 +5,13 @@ are laid out (inputs, members, events), so each inner loop streams through memor
 Indices are unsigned, which spares Numba its check for negative ones.
 """
 
+from math import factorial
+
 import numpy as np
-from numba import njit, uint32, uint64
+from numba import uint32, uint64
 from numpy.typing import NDArray
 
+from remscale.features.compiled import allocating_kernel, fused_kernel, inline_kernel, kernel
 from remscale.model.design import CURVE_CELLS, SURFACE_SIDE
 from remscale.model.knots import Floats
 
@@ -16,9 +19,11 @@ Positions = NDArray[np.uint16]
 Codes = NDArray[np.int32]
 
 _BLOCK = 4096
+_STRIP = 512  # events, whose members stay in the cache
+_TAYLOR = tuple(1 / factorial(power) for power in range(13, -1, -1))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@allocating_kernel
 def place(
     x: NDArray[np.number], knots: Floats, centre: float, guesses: NDArray[np.uint8], missing: int, out: Positions
 ) -> None:
@@ -47,7 +52,7 @@ def place(
             positions[i] = np.int64(knot) * 256 + np.int64((value - edges[knot]) * slopes[knot] + 0.5)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@allocating_kernel
 def interpolate(x: Floats, knots: Floats, values: Floats, missing: float, out: Floats) -> None:
     """``np.interp`` on up to 256 knots, with a search that has no branch to mispredict. NaN gives ``missing``."""
     edges, slopes = np.full(256, np.inf), np.zeros(256)
@@ -59,14 +64,14 @@ def interpolate(x: Floats, knots: Floats, values: Floats, missing: float, out: F
         out[i] = missing if np.isnan(x[i]) else values[knot] + slopes[knot] * (value - edges[knot])
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def rank_clusters(cluster: NDArray[np.int64], known: NDArray[np.int64], out: Codes) -> None:
     """Fill ``out`` with the position of each cluster in ``known``, which ascends."""
     for i in range(cluster.size):
         out[i] = out[i - 1] if i and cluster[i] == cluster[i - 1] else np.searchsorted(known, cluster[i])
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@allocating_kernel
 def gather(positions: Positions, n_curves: int, table: Floats, score: Floats) -> None:
     """Add the curves and surfaces to ``score``, of shape (members, events)."""
     total = score.ravel()
@@ -94,40 +99,55 @@ def gather(positions: Positions, n_curves: int, table: Floats, score: Floats) ->
             total[i] += near + down * (far - near)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@fused_kernel
+def _exp(x: float) -> float:
+    """exp(x) for x <= 0, to the last digit or so. Unlike the library's, it lets a loop use SIMD."""
+    halvings = np.floor(max(x, -700.0) * 1.4426950408889634 + 0.5)
+    rest = max(x, -700.0) - halvings * 0.6931471803691238 - halvings * 1.9082149292705877e-10  # log 2, in two parts
+    series = 0.0
+    for coefficient in _TAYLOR:
+        series = series * rest + coefficient
+    power = np.int64(np.int64(np.int32(halvings) + np.int32(1023)) << 52).view(np.float64)
+    return 0.0 if x < -700 else series * power
+
+
+@allocating_kernel
 def softmax(score: Floats, weight: Floats) -> float:
     """Turn scores into probabilities, in place, and return the log-likelihood. No weights means ones."""
     members, events = score.shape
     log_likelihood, pending = 0.0, 1.0
-    for event in range(events):
-        case = score[0, event]
-        if members == 2:
-            top = max(case, score[1, event])
-            total = 1 + np.exp(-abs(case - score[1, event]))
-            score[0, event] = 0.5 + np.copysign(1 / total - 0.5, case - score[1, event])
-            score[1, event] = 1 - score[0, event]
-        else:
-            top, total = case, 0.0
-            for member in range(1, members):
-                top = max(top, score[member, event])
-            for member in range(members):
-                score[member, event] = np.exp(score[member, event] - top)
-                total += score[member, event]
-            for member in range(members):
-                score[member, event] /= total
-        if weight.size:
-            log_likelihood += weight[event] * (case - top - np.log(total))
-            continue
-        # Each total lies between 1 and the number of members, so one logarithm serves many events.
-        log_likelihood += case - top
-        pending *= total
-        if pending > 1e250:
-            log_likelihood -= np.log(pending)
-            pending = 1.0
+    for first in range(0, events, _STRIP):
+        case = score[0, first : first + _STRIP].copy()
+        top, total = case.copy(), np.zeros(case.size)
+        for member in range(1, members):
+            row = score[member, first : first + _STRIP]
+            for i in range(row.size):
+                top[i] = max(top[i], row[i])
+        for member in range(members):
+            row = score[member, first : first + _STRIP]
+            for i in range(row.size):
+                row[i] = _exp(row[i] - top[i])
+                total[i] += row[i]
+        inverse = 1 / total
+        for member in range(members):
+            row = score[member, first : first + _STRIP]
+            for i in range(row.size):
+                row[i] *= inverse[i]
+        for i in range(case.size):
+            times = weight[first + i] if weight.size else 1.0
+            log_likelihood += times * (case[i] - top[i])
+            # Each total lies between 1 and the number of members, so one logarithm serves many events.
+            if times == 1:
+                pending *= total[i]
+            elif times:
+                log_likelihood -= times * np.log(total[i])
+            if pending > 1e250:
+                log_likelihood -= np.log(pending)
+                pending = 1.0
     return log_likelihood - np.log(pending)
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@allocating_kernel
 def scatter(positions: Positions, n_curves: int, amount: Floats, row: Codes, out: Floats) -> None:
     """The transpose of ``gather``: add ``amount`` to the cells of ``out[row[event]]``, or of ``out[0]``."""
     members, events = amount.shape
@@ -169,7 +189,7 @@ def scatter(positions: Positions, n_curves: int, amount: Floats, row: Codes, out
                 out[target, corner + SURFACE_SIDE + 1] += far * across
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def round_to_cells(positions: Positions, n_curves: int, out: Positions) -> None:
     """Fill ``out``, of shape (curves + surfaces, members, events), with a cell beside each value.
 
@@ -189,7 +209,7 @@ def round_to_cells(positions: Positions, n_curves: int, out: Positions) -> None:
                     cells[i] = cells[i] * SURFACE_SIDE + _round(at[i], i + at.size)
 
 
-@njit(cache=True, inline="always")
+@inline_kernel
 def _round(position: int, event: int) -> int:
     """Choose a knot by a draw that an event's members and terms share, so that equal or mirrored ones stay so."""
     bits = uint32(uint32(event + 1) * uint32(0x9E3779B1))

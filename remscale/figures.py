@@ -11,6 +11,10 @@ from matplotlib.figure import Figure
 
 def save_figure(figure: Figure, target: Any, format: str = "png") -> None:
     """Save to a path or a binary file. A PDF embeds TrueType fonts, as journals ask."""
+    # Left to itself, each saving would arrange the panels again, and draw them twice.
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     with rc_context({"pdf.fonttype": 42}):
         figure.savefig(target, format=format)
 
