@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numba import carray
 from numpy.typing import NDArray
 
 from remscale.features.compiled import bytes_at, kernel, prefetch
@@ -36,7 +35,7 @@ def fill_cosines(first: NDArray[np.int64], second: NDArray[np.int64], width: int
                     prefetch(line)
         out[i] = np.nan
         if first[i] and second[i]:
-            a, b = carray(bytes_at(first[i]), width), carray(bytes_at(second[i]), width)
+            a, b = bytes_at(first[i]), bytes_at(second[i])
             ab = aa = bb = np.int32(0)
             for k in range(width):
                 x, y = np.int32(a[k]), np.int32(b[k])
