@@ -12,8 +12,8 @@ from sentence_transformers import SentenceTransformer
 from benchmarks.measure import show
 from remscale import Study
 from remscale.data_specs.study import Embedding
-from remscale.features.synth import Release
-from remscale.features.synth_world import draw_world
+from remscale.features.synth.release import Release
+from remscale.features.synth.world import draw_world
 
 
 def _texts(count: int) -> list[str]:

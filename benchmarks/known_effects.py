@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
+from remscale.features.arrays import Floats
 from remscale.features.paper_simulation import receiver_effect, sender_effect
 from remscale.model.fitted import SampledFit
 from remscale.pipeline.execution import in_threads
 from remscale.pipeline.folder import Folder, Part, digest
 from remscale.pipeline.shards import Block, Column, Shards, commit_shards, write_shard
-
-Floats = NDArray[np.float64]
 
 QUANTILES = np.linspace(0.005, 0.995, 199)
 _SHARD_EVENTS = 2**20

@@ -25,7 +25,7 @@ from remscale.features.build import build_shards
 from remscale.features.history import History
 from remscale.features.risk_sets import RiskSets
 from remscale.features.terms import build_term
-from remscale.model.exact import fit_exact
+from remscale.model.exact.fitting import fit_exact
 from remscale.pipeline.folder import Folder
 from remscale.pipeline.ingest import ingest
 from remscale.pipeline.network import Network

@@ -16,9 +16,9 @@ from remscale.data_specs.model import Model
 from remscale.data_specs.sample import Evaluate, Sample
 from remscale.data_specs.study import Data
 from remscale.features.simulation import simulate
-from remscale.features.vectors_own import own_vectors
-from remscale.model.evaluation import evaluate
-from remscale.model.exact import fit_exact
+from remscale.features.vectors.own import own_vectors
+from remscale.model.evaluation.holdout import evaluate
+from remscale.model.exact.fitting import fit_exact
 from remscale.model.plots import ACCENT, draw_band, label, panels
 from remscale.pipeline.ingest import ingest
 from remscale.pipeline.network import Network

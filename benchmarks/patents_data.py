@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from benchmarks.weekly import write_week
-from remscale.features.synth import Release
-from remscale.features.synth_world import N_WEEKS, draw_world
+from remscale.features.synth.release import Release
+from remscale.features.synth.world import N_WEEKS, draw_world
 
 QUARTER = 13
 _BODY = "The description of a real grant is most of its bytes, and is skipped. " * 1400

@@ -16,10 +16,10 @@ from benchmarks.known_effects import SEVEN, write_known
 from benchmarks.measure import apart, own_peak_gb
 from remscale.data_specs.model import Model
 from remscale.model.dataset import ShardDataset
+from remscale.model.dream.networks import Adam
+from remscale.model.dream.table import NetworkTable
 from remscale.model.encoding import Encoder
 from remscale.model.likelihood import Likelihood
-from remscale.model.network_table import NetworkTable
-from remscale.model.networks import Adam
 from remscale.model.planning import Plan, make_plan
 from remscale.model.sampled import fit_sampled, own_threads
 from remscale.pipeline.execution import in_threads
@@ -54,12 +54,24 @@ def table_rate(shards: Shards, plan: Plan, batch_size: int) -> float:
     return seen / seconds
 
 
+def per_event_log_likelihood(filler: NetworkTable, values: torch.Tensor) -> torch.Tensor:
+    """Run the networks on every member, as the paper does. ``values``: (events, members, curves), none missing."""
+    inputs = torch.zeros((len(filler.terms), values[..., 0].numel(), 2))
+    for number, term in enumerate(filler.terms):
+        axis = term.axes[0]
+        x = np.r_[axis.knots[[0, -1]], values[..., number].numpy().ravel()] - axis.centre
+        x = np.arcsinh(x / axis.width) if axis.width else x
+        inputs[number, :, 0] = torch.from_numpy(2 * np.clip((x[2:] - x[0]) / (x[1] - x[0]), 0, 1) - 1)
+    score = filler.networks(inputs, filler.networks.parameters()).sum(0).view(values.shape[:2])
+    return torch.log_softmax(score, 1)[:, 0].sum()
+
+
 def per_event_rate(shards: Shards, plan: Plan, batch_size: int, seconds: float = 2.0) -> float:
     """Give events per second with every network run on every member. The first read is not timed."""
     filler, adam = _new_networks(plan)
     seen, start = -batch_size, 0.0
     for batch in ShardDataset(shards, batch_size=batch_size, buffer_groups=4):
-        loss = -filler.per_event_log_likelihood(batch["values"]) / len(batch["values"])
+        loss = -per_event_log_likelihood(filler, batch["values"]) / len(batch["values"])
         adam.step(torch.autograd.grad(loss, adam.flat)[0])
         seen, start = seen + batch_size, start or time.perf_counter()
         if time.perf_counter() - start > seconds:

@@ -8,7 +8,7 @@ from xml.sax.saxutils import escape
 
 import pyarrow as pa
 
-from remscale.features.synth import Release
+from remscale.features.synth.release import Release
 
 
 def _by_patent(table: pa.Table) -> dict[str, list[dict[str, Any]]]:

@@ -16,7 +16,7 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.sample import Sample
 from remscale.features.arrays import Floats, Nodes, Values, run_starts
 from remscale.features.history import CHUNK_EVENTS, History, Rows
-from remscale.features.risk_sets import NOTHING_MODELLED, RiskSets, period
+from remscale.features.risk_sets import NOTHING_MODELLED, RiskSets
 from remscale.features.sampling import Sampler
 from remscale.features.terms import Term, build_term, check_terms, code_digest, columns_of
 from remscale.pipeline.execution import count_workers, run_tasks
@@ -26,7 +26,7 @@ from remscale.pipeline.resources import Resources
 from remscale.pipeline.shards import Block, Column, Shards, commit_shards, write_shard
 
 if TYPE_CHECKING:
-    from remscale.features.vectors import Vectors
+    from remscale.features.vectors.mapped import Vectors
 
 log = logging.getLogger(__name__)
 
@@ -230,7 +230,7 @@ def _run(workshop: _Workshop, plans: list[_Plan]) -> list[list[str]]:
 
 def _plan(history: History, sample: Sample, terms: dict[str, Term], columns: list[Column]) -> list[_Plan]:
     network = history.network
-    start, end = period(network, sample)
+    start, end = network.period(sample)
     settings = digest(
         _RECIPE_VERSION,
         [network.kind, network.dated, network.two_mode, network.entry_inferred, network.event_columns],

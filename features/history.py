@@ -18,7 +18,7 @@ from remscale.pipeline.resources import Resources
 
 if TYPE_CHECKING:
     from remscale.features.pair_index import PairIndex
-    from remscale.features.vectors import Vectors
+    from remscale.features.vectors.mapped import Vectors
 
 CHUNK_EVENTS = 1_500_000
 _BYTES_PER_CHANGE = 100  # at the peak of arranging them

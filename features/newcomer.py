@@ -10,7 +10,7 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.tables import SENDS
 from remscale.features.arrays import Floats, Nodes, Values
 from remscale.features.history import History
-from remscale.features.vectors import Vectors
+from remscale.features.vectors.mapped import Vectors
 from remscale.pipeline.network import Network, Sets
 
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats
 from remscale.pipeline.folder import Folder, digest
 from remscale.pipeline.shards import GROUP_EVENTS, Block, Column, Shards, commit_shards, write_shard
 
-Floats = NDArray[np.float64]
 Curve = Callable[[Floats], Floats]
 
 _SHARD_EVENTS = 16 * GROUP_EVENTS

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.sample import Sample
 from remscale.data_specs.tables import ATTRIBUTE, canonical
+from remscale.features.terms.wrappers import WRAPPERS, wrap
 from remscale.pipeline.folder import Folder, digest
 from remscale.pipeline.network import Network
 from remscale.pipeline.shards import GROUP_EVENTS, Block, Column, Shards, commit_shards, write_shard
@@ -24,7 +25,7 @@ def _parse(statistic: str, known: Sequence[str]) -> tuple[list[str], str]:
     """Split ``log1p(x)`` into its wrappers, innermost first, and the table's column."""
     if canonical(statistic) in known:
         return [], canonical(statistic)
-    if wrapped := re.fullmatch(r"(log1p|any)\s*\((.*)\)", statistic):
+    if wrapped := re.fullmatch(rf"({'|'.join(WRAPPERS)})\s*\((.*)\)", statistic):
         wrappers, name = _parse(wrapped[2].strip(), known)
         return [*wrappers, wrapped[1]], name
     raise InputError(f"Term {statistic!r} is no column that has a control's twin. {suggest(statistic, known)}")
@@ -46,9 +47,7 @@ def _values(cells: list[pa.Array], column: Column, wrappers: list[str]) -> NDArr
         cells = [pc.index_in(cell.cast(pa.string()), pa.array(column.levels)) for cell in cells]
     values = np.array([cell.to_numpy(zero_copy_only=False) for cell in cells], np.float64)
     for wrapper in wrappers:
-        if wrapper == "log1p" and (values <= -1).any():
-            raise InputError(f"Term {column.name!r} meets the value {np.nanmin(values):g}, which has no log1p.")
-        values = np.log1p(values) if wrapper == "log1p" else np.where(np.isnan(values), np.nan, values > 0)
+        values = wrap(wrapper, values, column.name)
     return values
 
 
@@ -58,8 +57,7 @@ def shards_of_prepared(network: Network, sample: Sample, statistics: Sequence[st
         raise InputError("Case-control rows are sampled already: of [sample], only start and end apply to them.")
     if not network.snapshot.content["timed"] and (sample.start, sample.end) != (None, None):
         raise InputError('[sample] start and end need a column of times. Name it: columns = { time = "day" }.')
-    start = -np.inf if sample.start is None else network.to_time(sample.start)
-    end = np.inf if sample.end is None else network.to_time(sample.end, end_of_day=True)
+    start, end = network.period(sample)
     folder, (path,) = Folder(root, "shards"), network.paths("rows")
     file = pq.ParquetFile(path)
     stored = file.schema_arrow.names

@@ -14,7 +14,6 @@ from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values, just_af
 from remscale.features.draws import SENDER_SHARE, event_ids, uniform
 from remscale.features.history import History, Rows
 from remscale.features.spans import Spans
-from remscale.pipeline.network import Network
 
 NOTHING_MODELLED = (
     "No event is modelled: all {:,} only build history. Check start, end, classes, categories and "
@@ -35,15 +34,6 @@ class Cases(NamedTuple):
         return Cases._make(column[rows] for column in self)
 
 
-def period(network: Network, sample: Sample) -> tuple[float, float]:
-    """Put the first and last modelled times on the network's scale."""
-    start = -np.inf if sample.start is None else network.to_time(sample.start)
-    end = np.inf if sample.end is None else network.to_time(sample.end, end_of_day=True)
-    if not start <= end:
-        raise InputError(f"[sample] start = {sample.start} is not before end = {sample.end}.")
-    return start, end
-
-
 class RiskSets:
     """The risk set at every time. Threads may share it.
 
@@ -55,7 +45,7 @@ class RiskSets:
     def __init__(self, history: History, sample: Sample) -> None:
         network = history.network
         self.history, self.sample = history, sample
-        self.start, self.end = period(network, sample)
+        self.start, self.end = network.period(sample)
         self.citation, self.once = network.kind == "citation", network.kind == "first-contact"
         self.fixed_sender = self.citation or sample.receiver_choice
         if sample.categories and "category" not in network.event_columns:

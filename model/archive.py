@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from remscale.data_specs.errors import InputError
 from remscale.pipeline.folder import FORMAT_VERSIONS, write_atomically
 
+State = dict[str, NDArray[Any]]  # arrays by name
+
 _HEADER = "__remscale__"
 
 
-def save_archive(path: Path | str, meta: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> None:
+def save_archive(path: Path | str, meta: dict[str, Any], arrays: State) -> None:
     """Write one ``.npz`` file, under exactly this name. ``meta["kind"]`` is the kind of model."""
     header = json.dumps({"version": FORMAT_VERSIONS["model"], "meta": meta}).encode()
     content: dict[str, Any] = {**arrays, _HEADER: np.frombuffer(header, np.uint8)}
@@ -27,7 +29,7 @@ def save_archive(path: Path | str, meta: dict[str, Any], arrays: dict[str, NDArr
     write_atomically(Path(path), write)
 
 
-def load_archive(path: Path | str) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+def load_archive(path: Path | str) -> tuple[dict[str, Any], State]:
     """Return the ``meta`` and ``arrays`` that were saved."""
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.effects import Z95
 from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats
 from remscale.model.design import CURVE_KNOTS, Term
-from remscale.model.knots import Floats
+from remscale.model.estimation import Quadratic
 from remscale.model.likelihood import Likelihood, Weights
 from remscale.model.newton import invert
 from remscale.model.penalised import CONVERGED
-from remscale.model.training import Quadratic
 
 GP_REFITS = 5
 _SCORE_CELLS = 2**23  # of the scores by cluster; more clusters than fit are merged at random

@@ -10,8 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from remscale.features.arrays import Floats
 from remscale.model.design import CURVE_KNOTS, Design, Term
-from remscale.model.knots import Axis, Floats
+from remscale.model.knots import Axis
 
 # The least prior precision of a level or slope: enough only to keep one that separates finite.
 LEVEL_PRECISION = 0.01

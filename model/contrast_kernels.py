@@ -9,8 +9,8 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
+from remscale.features.arrays import Floats
 from remscale.features.compiled import allocating_kernel, kernel
-from remscale.model.knots import Floats
 from remscale.model.table_kernels import Positions
 
 

@@ -11,7 +11,7 @@ from remscale.data_specs.limits import MAX_CONTROLS
 from remscale.data_specs.model import Model
 from remscale.data_specs.sample import Sample
 from remscale.features.build import build_shards
-from remscale.features.vectors import Vectors
+from remscale.features.vectors.mapped import Vectors
 from remscale.model.sampled import SampledFit, fit_sampled
 from remscale.pipeline.network import Network
 from remscale.pipeline.resources import Resources

@@ -14,7 +14,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from remscale.model.knots import Axis, Floats
+from remscale.features.arrays import Floats
+from remscale.model.knots import Axis
 
 # After the last knot comes the cell for a missing value, and then one that interpolation reads with weight 0.
 CURVE_KNOTS, CURVE_CELLS = 255, 257

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from remscale.data_specs.effects import TIME
+from remscale.features.arrays import Floats
 from remscale.model.design import Term
 from remscale.model.fitted import SampledFit, Shape
-from remscale.model.knots import Floats, short
+from remscale.model.knots import short
 from remscale.model.passes import count_readers, member_offsets, read_inputs
 from remscale.pipeline.execution import in_threads
 from remscale.pipeline.progress import progress

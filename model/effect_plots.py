@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from remscale.data_specs.effects import TIME, Z95
+from remscale.features.arrays import Floats
 from remscale.model.design import Term
 from remscale.model.fitted import SampledFit, Shape
-from remscale.model.knots import Axis, Floats, short
+from remscale.model.knots import Axis, short
 from remscale.model.plots import ACCENT, GREY, LINE, draw_band, label, panels, plain, show_dates
 
 _EFFECT = "effect on log rate"

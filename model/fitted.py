@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.effects import TIME
 from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats
 from remscale.model.archive import load_archive, save_archive
 from remscale.model.design import Design, Term, Values
-from remscale.model.knots import Axis, Floats
+from remscale.model.knots import Axis
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,8 +7,8 @@ import numpy as np
 
 from remscale.data_specs.effects import TIME
 from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats
 from remscale.model.fitted import SampledFit
-from remscale.model.knots import Floats
 from remscale.model.passes import count_readers, member_offsets, read_inputs
 from remscale.pipeline.execution import in_threads
 from remscale.pipeline.resources import Resources
@@ -27,9 +27,6 @@ class BaselineHazard:
     time: Floats
     cumulative: Floats  # over the events up to and including that time
     dated: bool
-
-    def table(self) -> dict[str, Floats]:
-        return {"time": self.time, "cumulative_hazard": self.cumulative}
 
     def figure(self) -> "Figure":
         from remscale.model.plots import LINE, label, panels, show_dates

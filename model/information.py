@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from remscale.features.arrays import Floats
 from remscale.model import contrast_kernels
 from remscale.model.basis import Basis
 from remscale.model.design import CURVE_CELLS, Design
-from remscale.model.knots import Floats
 from remscale.model.likelihood import Contrasts
 from remscale.pipeline.execution import in_threads
 

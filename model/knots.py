@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from remscale.features.arrays import Floats
 
 _MANY = 5000  # values; scoring fewer is not worth loading Numba
 _BINS = 40
@@ -24,11 +24,6 @@ class Axis:
     centre: float = 0.0
     width: float = 0.0  # 0: the natural scale
     levels: tuple[str, ...] | None = None  # categorical: the name of each knot
-
-    def place(self, x: NDArray[np.number]) -> Floats:
-        """Give the exact place of each value on [0, 1]."""
-        low, high = _warp(self.knots[[0, -1]], self.centre, self.width)
-        return np.clip((_warp(x.astype(np.float64), self.centre, self.width) - low) / (high - low), 0, 1)
 
     def interpolate(self, x: NDArray[Any], values: Floats, missing: float) -> Floats:
         """Read off ``values``, one for each knot, at ``x``. Beyond the knots they are flat."""

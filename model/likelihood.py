@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from remscale.features.arrays import Floats
 from remscale.model import contrast_kernels, table_kernels
 from remscale.model.design import Design
 from remscale.model.encoding import Chunk, Encoder
-from remscale.model.knots import Floats
 from remscale.model.passes import spread_groups
 from remscale.pipeline.execution import in_threads
 from remscale.pipeline.progress import progress

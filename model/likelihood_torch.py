@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from remscale.features.arrays import Floats
 from remscale.model.design import CURVE_CELLS, SURFACE_SIDE, Design
 from remscale.model.encoding import Chunk, Encoder
-from remscale.model.knots import Floats
 from remscale.model.likelihood import Contrasts, Likelihood, Result, Weights, chunk_contrasts, join_contrasts
 from remscale.model.passes import spread_groups
 from remscale.pipeline.execution import in_threads

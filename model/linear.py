@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from remscale.features.arrays import Floats
 from remscale.model.encoding import Chunk
-from remscale.model.knots import Floats
 from remscale.model.likelihood import Likelihood, probabilities
 from remscale.model.newton import Derivatives, Maximum, maximise
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats
 
-Floats = NDArray[np.float64]
 Derivatives = tuple[float, Floats, Floats]  # log-likelihood, gradient, information
 
 _MAX_ITERATIONS = 100

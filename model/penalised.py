@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats
 from remscale.model.basis import Basis
 from remscale.model.information import cell_information, information_matrix, rarity_of
-from remscale.model.knots import Floats
 from remscale.model.likelihood import Contrasts, Likelihood
 from remscale.model.newton import solve
 from remscale.model.smoothing import Prior, initial_priors, join_penalties, update_priors

@@ -16,11 +16,11 @@ from remscale.features.newcomer import WithNewcomer
 from remscale.features.risk_sets import RiskSets
 from remscale.features.terms import build_term, check_terms
 from remscale.features.whole_sets import WholeSets
-from remscale.model.ranking import Scorer
+from remscale.model.evaluation.ranking import Scorer
 from remscale.pipeline.network import Network
 
 if TYPE_CHECKING:
-    from remscale.features.vectors import Vectors
+    from remscale.features.vectors.mapped import Vectors
 
 
 def predict(

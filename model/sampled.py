@@ -11,15 +11,15 @@ from threadpoolctl import threadpool_limits
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import Model
-from remscale.model.archive import load_archive, save_archive
+from remscale.features.arrays import Floats
+from remscale.model.archive import State, load_archive, save_archive
+from remscale.model.describing import describe
 from remscale.model.design import CURVE_KNOTS, Design
 from remscale.model.encoding import Encoder
+from remscale.model.estimation import estimate
 from remscale.model.fitted import SAMPLED_KINDS, SampledFit
-from remscale.model.knots import Floats
 from remscale.model.likelihood import Likelihood
 from remscale.model.planning import Plan, make_plan
-from remscale.model.results import describe
-from remscale.model.training import State, estimate
 from remscale.pipeline.folder import digest
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.shards import Shards

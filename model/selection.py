@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import ARCHITECTURES, Model
-from remscale.model.knots import Floats
+from remscale.features.arrays import Floats
+from remscale.model.estimation import estimate
 from remscale.model.sampled import load_shards, own_threads
-from remscale.model.training import estimate
 from remscale.pipeline.progress import progress
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.shards import Shards

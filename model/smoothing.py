@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from remscale.features.arrays import Floats
 from remscale.model.basis import LEVEL_PRECISION, Basis, Block
-from remscale.model.knots import Floats
 from remscale.model.newton import invert
 
 _ORDER = 3  # the smooth prior also penalises this derivative of the second derivative

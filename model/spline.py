@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from remscale.features.arrays import Floats
 from remscale.model.basis import Basis, Block, spline_basis
 from remscale.model.design import CURVE_KNOTS, Design
 from remscale.model.information import cell_information, information_matrix
-from remscale.model.knots import Floats
 from remscale.model.likelihood import Contrasts, Likelihood
 from remscale.model.newton import invert, screen_terms
 from remscale.model.penalised import Solution, draw_contrasts, maximise_penalised

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
-from remscale.model.knots import Floats
+from remscale.features.arrays import Floats, distinct
 from remscale.model.passes import count_readers, read_inputs, real_members, scramble
 from remscale.pipeline.execution import in_threads
 from remscale.pipeline.progress import progress
@@ -90,18 +90,13 @@ def take_survey(shards: Shards, inputs: Sequence[str], resources: Resources) -> 
             samples.append(sample)
             n_controls += controls
             if clusters is not None:
-                merged = _distinct(np.concatenate([clusters, seen]))
+                merged = distinct(np.concatenate([clusters, seen]))
                 clusters = merged if len(merged) <= MAX_CLUSTERS else None
             advance(1)
     if not n_controls:
         raise InputError("No event has a control: every risk set holds its case alone. Check the entry times.")
     sample = {name: np.concatenate([part[name] for part in samples], axis=1) for name in inputs}
     return Survey(extents, sample, n_controls, clusters, _sender_is_chosen(shards))
-
-
-def _distinct(values: NDArray[np.int64]) -> NDArray[np.int64]:
-    values = np.sort(values)  # several times as fast as np.unique, which hashes
-    return values[np.r_[True, values[1:] != values[:-1]]]
 
 
 def _measure(name: str, values: NDArray[Any], n_members: NDArray[np.int16], categorical: bool) -> Extent:

@@ -11,9 +11,9 @@ import numpy as np
 from numba import uint32, uint64
 from numpy.typing import NDArray
 
+from remscale.features.arrays import Floats
 from remscale.features.compiled import allocating_kernel, fused_kernel, inline_kernel, kernel
 from remscale.model.design import CURVE_CELLS, SURFACE_SIDE
-from remscale.model.knots import Floats
 
 Positions = NDArray[np.uint16]
 Codes = NDArray[np.int32]

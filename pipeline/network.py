@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.sample import Time
+from remscale.data_specs.sample import Sample, Time
 from remscale.data_specs.tables import ATTRIBUTE, EVENTS, NODES, canonical
 from remscale.pipeline.folder import Snapshot
 
@@ -113,6 +113,14 @@ class Network:
         """
         part = self.snapshot.content["side_tables"].get(name)
         return pq.ParquetFile(self.snapshot.path(part)).read() if part else None
+
+    def period(self, sample: Sample) -> tuple[float, float]:
+        """Put the first and last modelled times on the network's scale."""
+        start = -np.inf if sample.start is None else self.to_time(sample.start)
+        end = np.inf if sample.end is None else self.to_time(sample.end, end_of_day=True)
+        if not start <= end:
+            raise InputError(f"[sample] start = {sample.start} is not before end = {sample.end}.")
+        return start, end
 
     def to_time(self, value: Time, *, end_of_day: bool = False) -> float:
         """Put a time from the study on the network's scale."""

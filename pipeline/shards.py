@@ -90,17 +90,15 @@ def commit_shards(
     members: int,
     dated: bool,
     history_only: int,
-    notes: dict[str, Any] | None = None,
     other_parts: Iterable[Part] = (),
 ) -> "Shards":
-    """Commit ``shards``, given in time order. ``notes`` and ``other_parts`` are the builder's own."""
+    """Commit ``shards``, given in time order. ``other_parts`` are the builder's own."""
     content = {
         "shards": [part.name for part in shards],
         "columns": [asdict(column) for column in columns],
         "members": members,
         "dated": dated,
         "history_only": history_only,
-        "notes": notes or {},
     }
     return Shards(folder.commit(key, content, [*shards, *other_parts]))
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from remscale.api import fit
     from remscale.data_specs.errors import InputError
-    from remscale.features.synth import synth
+    from remscale.features.synth.release import synth
     from remscale.model.dataset import ShardDataset
     from remscale.result import Result, load
     from remscale.study import Study
@@ -24,7 +24,7 @@ _HOMES = {
     "fit": "api",
     "fit_shards": "training",
     "load": "result",
-    "synth": "features.synth",
+    "synth": "features.synth.release",
 }
 
 

@@ -233,10 +233,7 @@ def select(
 
     opened = _open(study)
     selection = opened.select([_layers(text) for text in architecture or ()], folds)
-    columns = {
-        name: list(getattr(values, "tolist", lambda values=values: values)())
-        for name, values in selection.table().items()
-    }
+    columns = {name: values.tolist() for name, values in selection.table().items()}
     write_columns(columns, opened.out / "selection.csv")
     save_figure(selection.figure(), opened.out / "selection.png")
     rows = [list(map(spell, row)) for row in zip(*columns.values(), strict=True)]
@@ -309,7 +306,7 @@ def synth(
     zipped: Annotated[bool, typer.Option("--zip", help="Zip each table.")] = False,
 ) -> None:
     """Write a synthetic PatentsView release with planted effects."""
-    from remscale.features.synth import synth
+    from remscale.features.synth.release import synth
 
     study = synth(folder, citations, seed, patents=patents, vectors=vectors, zipped=zipped)
     typer.echo(f"Wrote synthetic data, with no real patent in it. Study: {study}")

@@ -130,7 +130,7 @@ def _inspect(path: Path, *, has_nodes: bool) -> dict[str, Any]:
 
 def _try_model(data: dict[str, Any]) -> dict[str, Any]:
     """Ingest small data, and choose the exact fit if it is affordable and no similarity would be left out."""
-    from remscale.model.exact import exact_is_affordable
+    from remscale.model.exact.fitting import exact_is_affordable
 
     study = Study.from_tables(data["source"], **{key: value for key, value in data.items() if key != "source"})
     try:

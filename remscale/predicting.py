@@ -39,7 +39,7 @@ def top_receivers(
     if text is not None and vectors:
         if settings.data.vectors is not None:
             raise InputError("This study has its own vectors, so a text cannot be embedded alike. Give a vector.")
-        from remscale.features.embedding import encode
+        from remscale.features.vectors.embedding import encode
 
         given = encode(settings.embedding.model, [text])[0].astype(float)
     if given is not None and vectors and given.shape != (vectors.width,):

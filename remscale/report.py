@@ -35,7 +35,7 @@ def write_report(context: Context, folder: Folder, key: str) -> Snapshot:
     if isinstance(fit, SampledFit):
         _check_sampled(context, fit, folder.scratch, figures, page)
     if evaluation := context.states.get("evaluate"):
-        from remscale.model.evaluation_result import Evaluation
+        from remscale.model.evaluation.result import Evaluation
 
         figures["recall"] = Evaluation.load(evaluation.path(evaluation.content["evaluation"])).figure()
         page["evaluation"] = evaluation_tables(evaluation.content["summary"])

@@ -30,7 +30,7 @@ def load_fit(path: Path) -> Any:
     """Load a model of any kind."""
     kind = load_archive(path)[0]["kind"]
     if kind in EXACT_KINDS:
-        from remscale.model.exact_fits import AalenFit, CoxFit
+        from remscale.model.exact.fitted import AalenFit, CoxFit
 
         return (CoxFit if kind == "cox" else AalenFit).load(path)
     from remscale.model.fitted import SampledFit

@@ -14,7 +14,7 @@ from remscale.pipeline.folder import Folder, Snapshot, digest
 from remscale.pipeline.resources import Resources
 
 if TYPE_CHECKING:
-    from remscale.features.vectors import Vectors
+    from remscale.features.vectors.mapped import Vectors
     from remscale.pipeline.network import Network
     from remscale.pipeline.shards import Shards
 
@@ -48,7 +48,7 @@ class Context:
 
     @property
     def vectors(self) -> "Vectors | None":
-        from remscale.features.vectors import Vectors
+        from remscale.features.vectors.mapped import Vectors
 
         return Vectors(self.states["embed"]) if "embed" in self.states else None
 
@@ -79,7 +79,7 @@ def ingest(context: Context, folder: Folder, key: str) -> Snapshot:
 def embed(context: Context, folder: Folder, key: str) -> Snapshot:
     data = context.settings.data
     if data.vectors is not None:
-        from remscale.features.vectors_own import own_vectors
+        from remscale.features.vectors.own import own_vectors
 
         return own_vectors(
             data.vectors,
@@ -90,7 +90,7 @@ def embed(context: Context, folder: Folder, key: str) -> Snapshot:
             accept_losses=context.accept_losses,
             key=key,
         ).snapshot
-    from remscale.features.embedding import embed_texts
+    from remscale.features.vectors.embedding import embed_texts
 
     return embed_texts(context.settings.embedding, context.network, folder.root, context.resources, key=key).snapshot
 
@@ -118,7 +118,7 @@ def fit(context: Context, folder: Folder, key: str) -> Snapshot:
 
     def write_fit(path: Path) -> None:
         if exact:
-            from remscale.model.exact import fit_exact
+            from remscale.model.exact.fitting import fit_exact
 
             fit_exact(context.network, context.vectors, context.settings.sample, model, context.resources).save(path)
             return
@@ -154,8 +154,8 @@ def fit(context: Context, folder: Folder, key: str) -> Snapshot:
 
 def evaluate(context: Context, folder: Folder, key: str) -> Snapshot:
     from remscale.figures import save_figure
-    from remscale.model.evaluation import evaluate
-    from remscale.model.evaluation_result import Evaluation
+    from remscale.model.evaluation.holdout import evaluate
+    from remscale.model.evaluation.result import Evaluation
 
     settings = context.settings
 

@@ -18,7 +18,7 @@ def tiny_model(tmp_path_factory):
     from sentence_transformers.sentence_transformer.modules import StaticEmbedding
     from tokenizers import Tokenizer, models, pre_tokenizers
 
-    from remscale.features.synth import _SPEC
+    from remscale.features.synth.release import _SPEC
 
     words = sorted({word for _, vocabulary in _SPEC["topics"] for word in vocabulary.split()})
     tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(["?", *words])}, unk_token="?"))

@@ -22,6 +22,14 @@ def _any(values: Floats) -> Floats:
 WRAPPERS: dict[str, Callable[[Floats], Floats]] = {"log1p": _log1p, "any": _any}
 
 
+def wrap(wrapper: str, values: Floats, statistic: str) -> Floats:
+    """Apply a wrapper, naming the statistic if its values are refused."""
+    try:
+        return WRAPPERS[wrapper](values)
+    except InputError as error:
+        raise InputError(f"Term {statistic!r}: {error}") from None
+
+
 class Wrapped(Term):
     """Each wrapper leaves zero and missing as they are, and so keeps a sparse term's background."""
 
@@ -29,17 +37,13 @@ class Wrapped(Term):
         super().__init__(inner.history)
         if inner.levels is not None:
             raise InputError(f"{wrapper} needs numbers, and this attribute is text.")
-        self._function, self._inner, self._statistic = WRAPPERS[wrapper], inner, statistic
+        self._wrapper, self._inner, self._statistic = wrapper, inner, statistic
         self.scope, self.background, self.elements = inner.scope, inner.background, inner.elements
         self.drifts, self.costly, self.may_be_missing = inner.drifts, inner.costly, inner.may_be_missing
         self.unit = f"log(1 + {inner.unit})" if wrapper == "log1p" and inner.unit else ""
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
-        values = np.asarray(self._inner.values(sender, receiver, time), float)
-        try:
-            return self._function(values)
-        except InputError as error:
-            raise InputError(f"Term {self._statistic!r}: {error}") from None
+        return wrap(self._wrapper, np.asarray(self._inner.values(sender, receiver, time), float), self._statistic)
 
     def changes(self, times: Floats) -> Changes | None:
         return self._inner.changes(times)

@@ -9,7 +9,7 @@ from real_networks import DATA, NIPS, ONE, hep_th, irvine, irvine_50, needs_data
 from remscale.data_specs.model import Model
 from remscale.data_specs.sample import Sample
 from remscale.features.build import build_shards
-from remscale.model.exact import fit_exact
+from remscale.model.exact.fitting import fit_exact
 from remscale.model.sampled import fit_sampled
 
 pytestmark = needs_data

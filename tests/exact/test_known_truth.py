@@ -8,7 +8,7 @@ from remscale.data_specs.sample import Sample
 from remscale.data_specs.study import Data
 from remscale.features.build import build_shards
 from remscale.features.simulation import simulate
-from remscale.model.exact import fit_exact
+from remscale.model.exact.fitting import fit_exact
 from remscale.model.sampled import fit_sampled
 from remscale.pipeline.ingest import ingest
 

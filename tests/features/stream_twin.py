@@ -13,7 +13,7 @@ import pyarrow as pa
 from remscale.data_specs.sample import Sample
 from remscale.data_specs.study import Data
 from remscale.features.build import build_shards
-from remscale.features.vectors_own import own_vectors
+from remscale.features.vectors.own import own_vectors
 from remscale.pipeline.ingest import ingest
 from remscale.pipeline.resources import Resources
 

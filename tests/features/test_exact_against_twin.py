@@ -11,10 +11,11 @@ from stream_twin import ONE, SETTINGS, make_stream
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import Model
 from remscale.features.history import History
-from remscale.model import exact_problem
-from remscale.model.cox import partial_likelihood
-from remscale.model.exact import AalenFit, CoxFit, exact_is_affordable, fit_exact
-from remscale.model.exact_problem import Problem
+from remscale.model.exact import problem as exact_problem
+from remscale.model.exact.cox import partial_likelihood
+from remscale.model.exact.fitted import AalenFit, CoxFit
+from remscale.model.exact.fitting import exact_is_affordable, fit_exact
+from remscale.model.exact.problem import Problem
 
 TERMS = {
     "nodes": ["receiver_indegree", "receiver_outdegree(window=3)", "receiver.size", "receiver.team"],
@@ -128,7 +129,7 @@ def test_a_saved_fit_gives_the_same_answers_without_numba(tmp_path, stored, kind
     assert set(effects["term"]) == set(fit.summary()["coefficients"])
     assert (effects["lower"] <= effects["estimate"]).all() and (effects["lower"] < effects["upper"]).any()
     loaded.figure().savefig(tmp_path / "fit.png", dpi=30)
-    code = "import sys, remscale.model.exact_fits, remscale.features.terms; sys.exit('numba' in sys.modules)"
+    code = "import sys, remscale.model.exact.fitted, remscale.features.terms; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -13,10 +13,11 @@ from remscale.data_specs.sample import Evaluate
 from remscale.features.history import History
 from remscale.features.risk_sets import Cases, RiskSets
 from remscale.features.terms import build_term
-from remscale.model.evaluation import Evaluation, evaluate
-from remscale.model.exact import fit_exact
+from remscale.model.evaluation.holdout import evaluate
+from remscale.model.evaluation.result import Evaluation
+from remscale.model.evaluation.ranking import Scorer, rank_cases
+from remscale.model.exact.fitting import fit_exact
 from remscale.model.prediction import predict
-from remscale.model.ranking import Scorer, rank_cases
 
 NAMES = (
     "sender_outdegree",

@@ -9,10 +9,10 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import Model
 from remscale.model import bands
 from remscale.model.diagnostics import goodness_of_fit
+from remscale.model.estimation import estimate
 from remscale.model.hazard import baseline_hazard
 from remscale.model.linear import fit_linear
 from remscale.model.sampled import load_shards
-from remscale.model.training import estimate
 
 
 def width(result, term="a"):

@@ -6,13 +6,14 @@ import torch
 from numpy.testing import assert_allclose
 from sampled_cases import MIXED, ONE, everything, log_likelihoods, two_curves, write
 
+from benchmarks.training import per_event_log_likelihood
 from remscale.data_specs.model import Model
 from remscale.model import likelihood_torch
 from remscale.model.basis import spline_basis
+from remscale.model.dream.table import NetworkTable
 from remscale.model.encoding import Encoder
 from remscale.model.information import cell_information, information_matrix, rarity_of
 from remscale.model.likelihood_torch import TorchLikelihood
-from remscale.model.network_table import NetworkTable
 from remscale.model.sampled import Loaded, fit_loaded, load_shards
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
@@ -137,7 +138,7 @@ def test_table_path_agrees_with_networks_run_on_every_event(tmp_path):
     networks = filler.networks
     with torch.no_grad():
         networks.parameters()[-2].normal_(generator=torch.Generator().manual_seed(0))
-    slow = filler.per_event_log_likelihood(torch.tensor(np.array(list(values.values())).T))
+    slow = per_event_log_likelihood(filler, torch.tensor(np.array(list(values.values())).T))
     effects = networks(filler.inputs, networks.parameters())
     assert effects.std(1).min() > 0.3
     fast, ascent = loaded.likelihood.batch_gradient(loaded.likelihood.encoder.read(0), filler.table(effects.detach()))

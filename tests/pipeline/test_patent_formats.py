@@ -8,8 +8,8 @@ from studies import REAL, contents, exported, needs_real_data, stored
 
 from benchmarks.weekly import grant_xml, write_week
 from remscale import InputError, Study
-from remscale.features.synth import Release
-from remscale.features.synth_world import N_WEEKS, WITHDRAWN, draw_world
+from remscale.features.synth.release import Release
+from remscale.features.synth.world import N_WEEKS, WITHDRAWN, draw_world
 
 PATENTS = '"patent_id"\t"patent_type"\t"patent_date"\t"withdrawn"\n'
 CITATIONS = '"patent_id"\t"citation_patent_id"\t"citation_date"\t"citation_category"\n'

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from remscale import InputError, Study
-from remscale.features import embedding
+from remscale.features.vectors import embedding
 
 N = 40
 IDS = [f"{i:03}" for i in range(N)]
@@ -87,7 +87,7 @@ def test_the_default_model_agrees_with_its_stock_encoder(caplog):
     from sentence_transformers import SentenceTransformer
 
     from remscale.data_specs.study import Embedding
-    from remscale.features.embedding_encoder import Encoder
+    from remscale.features.vectors.encoder import Encoder
 
     caplog.set_level(logging.ERROR)
     try:

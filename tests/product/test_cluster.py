@@ -13,7 +13,7 @@ from distributed import Client
 from studies import exported, write_study
 
 from remscale import InputError, Study
-from remscale.features.synth import synth
+from remscale.features.synth.release import synth
 
 
 def wait_for(condition):
@@ -58,7 +58,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_rows_of_a_local_run(tmp_path, t
             processes[1].kill()
             assert not (study.out / "shards" / "manifest.json").exists()
             running.result()
-            used = client.run(lambda: {"remscale.features.embedding", "remscale.features.build"} <= sys.modules.keys())
+            used = client.run(
+                lambda: {"remscale.features.vectors.embedding", "remscale.features.build"} <= sys.modules.keys()
+            )
             assert list(used.values()) == [True]
     finally:
         for process in processes:

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 import remscale
 from remscale import InputError, Study
 from remscale.cli import app
-from remscale.features.synth import synth
+from remscale.features.synth.release import synth
 
 HOSTILE = "<script>alert('$x$')</script>"
 

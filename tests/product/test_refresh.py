@@ -15,8 +15,8 @@ from studies import contents, exported, shard_files, write_study
 from benchmarks.weekly import write_week
 from remscale import InputError, Study
 from remscale.data_specs.patents import PATENT_TERMS
-from remscale.features.synth import Release, synth
-from remscale.features.synth_world import N_WEEKS, draw_world
+from remscale.features.synth.release import Release, synth
+from remscale.features.synth.world import N_WEEKS, draw_world
 from remscale.pipeline.shards import Shards
 
 

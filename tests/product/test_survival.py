@@ -20,8 +20,8 @@ from studies import exported, remscale, write_study
 
 from remscale import Study
 from remscale.data_specs.patents import PATENT_TERMS
-from remscale.features.synth import Release, synth
-from remscale.features.synth_world import N_WEEKS, draw_world
+from remscale.features.synth.release import Release, synth
+from remscale.features.synth.world import N_WEEKS, draw_world
 from remscale.freshness import FOLDERS
 from remscale.pipeline.folder import Folder
 

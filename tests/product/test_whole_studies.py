@@ -7,8 +7,8 @@ from studies import REAL, exported, needs_real_data
 
 import remscale
 from remscale import Study
-from remscale.features.synth import synth
-from remscale.features.synth_world import PLANTED
+from remscale.features.synth.release import synth
+from remscale.features.synth.world import PLANTED
 
 
 def test_dream_recovers_the_planted_effects(tmp_path):

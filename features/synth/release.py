@@ -13,7 +13,7 @@ import pyarrow.csv as pacsv
 import pyarrow.parquet as pq
 
 from remscale.data_specs.errors import InputError
-from remscale.features.synth_world import (
+from remscale.features.synth.world import (
     DESIGN,
     FIRST_DAY,
     N_STYLES,
@@ -130,7 +130,7 @@ class Release:
         )
 
     def citations(self, run: slice) -> pa.Table:
-        from remscale.features.synth_kernels import EMPTY, MALFORMED, PADDED
+        from remscale.features.synth.kernels import EMPTY, MALFORMED, PADDED
 
         world = self.world
         offsets = world.offsets[run.start : run.stop + 1]

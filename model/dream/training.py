@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,19 +17,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from remscale.data_specs.model import Model
+from remscale.features.arrays import Floats
+from remscale.model.archive import State
 from remscale.model.basis import Basis, Block, grid_weights
 from remscale.model.design import CURVE_KNOTS
+from remscale.model.dream.networks import PEAK_RATE, Adam
+from remscale.model.dream.roughness import Roughness, roughness_of
+from remscale.model.dream.table import NetworkTable
 from remscale.model.information import cell_information
-from remscale.model.knots import Floats
 from remscale.model.likelihood import Likelihood
-from remscale.model.network_table import NetworkTable
-from remscale.model.networks import PEAK_RATE, Adam
 from remscale.model.penalised import Solution, maximise_penalised
-from remscale.model.roughness import Roughness, roughness_of
 from remscale.model.smoothing import Prior
 from remscale.pipeline.progress import progress
-
-State = dict[str, NDArray[Any]]
 
 CHECKPOINT_SECONDS = 10.0
 _STIFFEST = 10  # for Adam, no pattern is penalised more than this many times its information

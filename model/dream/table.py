@@ -5,9 +5,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from remscale.features.arrays import Floats
 from remscale.model.design import Design, Term
-from remscale.model.knots import Floats
-from remscale.model.networks import Networks
+from remscale.model.dream.networks import Networks
 
 
 class NetworkTable:
@@ -36,17 +36,6 @@ class NetworkTable:
     def pull_back(self, gradient: Tensor) -> Tensor:
         """The transpose of ``table``."""
         return torch.nn.functional.pad(gradient, (0, 1))[self.cells].view(-1, self.n_cells).float()
-
-    def per_event_log_likelihood(self, values: Tensor) -> Tensor:
-        """Run the networks on every member, as the paper does: the slow twin of the table path.
-
-        ``values`` has shape (events, members, curves), in natural units and with nothing missing.
-        """
-        inputs = torch.zeros((len(self.terms), values[..., 0].numel(), 2))
-        for number, term in enumerate(self.terms):
-            inputs[number, :, 0] = torch.from_numpy(2 * term.axes[0].place(values[..., number].numpy().ravel()) - 1)
-        score = self.networks(inputs, self.networks.parameters()).sum(0).view(values.shape[:2])
-        return torch.log_softmax(score, 1)[:, 0].sum()
 
     def thinned(self, count: int) -> tuple[Tensor, Tensor]:
         """Give the inputs at up to ``count`` knots of a curve, and matrices that interpolate the rest."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from remscale.features.vectors import Vectors, quantise
+from remscale.features.vectors.mapped import Vectors, quantise
 from remscale.pipeline.database import Database
 from remscale.pipeline.folder import Folder, Part, digest
 from remscale.pipeline.network import Network
@@ -31,7 +31,7 @@ def _write_array(folder: Folder, label: str, array: NDArray[Any]) -> Part:
 
 def write_chunk(folder: Folder, keys: NDArray[np.int64], vectors: NDArray[Any]) -> Chunk:
     """Store vectors under their keys, each with a hash that tells a refresh whether it has changed."""
-    from remscale.features.vectors_kernels import fill_hashes
+    from remscale.features.vectors.kernels import fill_hashes
 
     vectors = np.ascontiguousarray(vectors)
     row_bytes = vectors.view(np.uint8)
@@ -99,7 +99,6 @@ def commit_vectors(
         "chunks": list(chunks),
         "slots": part.name,
         "digests": digests,
-        "nodes_without": int((slots < 0).sum()),
     }
     parts = [part, *(chunk_parts(folder, chunks) or ()), *other_parts]
     return Vectors(folder.commit(key or digest(digests), content | notes, parts))

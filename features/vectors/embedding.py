@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.study import Embedding
-from remscale.features.vectors import Vectors
-from remscale.features.vectors_store import (
+from remscale.features.vectors.mapped import Vectors
+from remscale.features.vectors.store import (
     CHUNK_NUMBERS,
     SLOT,
     Chunk,
@@ -44,7 +44,7 @@ _lock = threading.Lock()
 
 def encode(model: str, texts: Sequence[str]) -> NDArray[np.float16]:
     """Embed texts on the least busy device."""
-    from remscale.features.embedding_encoder import Encoders
+    from remscale.features.vectors.encoder import Encoders
 
     with _lock:
         encoders = _encoders.setdefault(model, Encoders(model))

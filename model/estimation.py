@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from remscale.data_specs.model import Model
+from remscale.features.arrays import Floats
+from remscale.model.archive import State
 from remscale.model.basis import Basis, Block
-from remscale.model.knots import Floats
 from remscale.model.likelihood import Likelihood
 from remscale.model.linear import fit_linear
 from remscale.model.newton import invert
@@ -17,8 +17,6 @@ from remscale.model.penalised import Solution
 from remscale.model.planning import Plan
 from remscale.model.smoothing import band_penalty, join_penalties
 from remscale.model.spline import fit_spline
-
-State = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +63,7 @@ def estimate(
     if settings.kind == "spline" or not any(term.has_network for term in plan.design.terms):
         return Estimate(spline.table, spline.log_likelihood, _quadratic(spline), spline.trace, tuple(notes))
 
-    from remscale.model.dream import fit_dream
+    from remscale.model.dream.training import fit_dream
 
     def save_with_table(state: State) -> None:
         if save:

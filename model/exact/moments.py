@@ -16,8 +16,8 @@ from remscale.features.risk_sets import RiskSets
 from remscale.features.terms import Term
 from remscale.features.terms.base import TooManyChanges
 from remscale.features.whole_sets import Groups, WholeSets
-from remscale.model import exact_kernels as kernels
-from remscale.model.exact_coding import Coding
+from remscale.model.exact import kernels
+from remscale.model.exact.coding import Coding
 
 _SCOPES = ("sender", "receiver", "sparse")
 _BATCH_CELLS = 2**20

@@ -9,17 +9,15 @@ from remscale.data_specs.model import EXACT_KINDS, Model
 from remscale.data_specs.sample import Sample
 from remscale.features.history import History
 from remscale.features.terms import check_terms, needs_vectors
-from remscale.model.aalen import fit_aalen
-from remscale.model.cox import fit_cox
-from remscale.model.exact_fits import AalenFit, CoxFit
-from remscale.model.exact_problem import MAX_CELLS, Problem, TooLarge
+from remscale.model.exact.aalen import fit_aalen
+from remscale.model.exact.cox import fit_cox
+from remscale.model.exact.fitted import AalenFit, CoxFit
+from remscale.model.exact.problem import MAX_CELLS, Problem, TooLarge
 from remscale.pipeline.network import Network
 from remscale.pipeline.resources import Resources
 
 if TYPE_CHECKING:
-    from remscale.features.vectors import Vectors
-
-__all__ = ["AalenFit", "CoxFit", "exact_is_affordable", "fit_exact"]
+    from remscale.features.vectors.mapped import Vectors
 
 log = logging.getLogger(__name__)
 

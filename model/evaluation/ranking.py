@@ -15,7 +15,7 @@ from remscale.features.risk_sets import Cases, RiskSets
 from remscale.features.terms import Term, columns_of
 from remscale.features.terms.base import TooManyChanges
 from remscale.features.whole_sets import Groups, Statistics, WholeSets, count_columns, statistics_at
-from remscale.model.ranking_kernels import correct_for_slots, count_sums
+from remscale.model.evaluation.kernels import correct_for_slots, count_sums
 from remscale.pipeline.execution import in_threads
 from remscale.pipeline.progress import progress
 

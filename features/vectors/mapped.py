@@ -61,7 +61,7 @@ class Vectors:
         self._chunks = []
 
     def _cosines(self, first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.float32]:
-        from remscale.features.vectors_kernels import fill_cosines
+        from remscale.features.vectors.kernels import fill_cosines
 
         if first.size != second.size:
             raise ValueError("expected as many first nodes as second ones")
@@ -70,7 +70,7 @@ class Vectors:
         return out
 
     def _addresses(self, nodes: NDArray[np.integer[Any]]) -> NDArray[np.int64]:
-        from remscale.features.vectors_kernels import fill_addresses
+        from remscale.features.vectors.kernels import fill_addresses
 
         flat = np.ascontiguousarray(nodes, np.int64).ravel()
         if flat.size and not 0 <= flat.min() <= flat.max() < self._slots.size:

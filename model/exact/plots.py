@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from remscale.data_specs.effects import Z95
-from remscale.model.exact_fits import AalenFit, CoxFit
+from remscale.model.exact.fitted import AalenFit, CoxFit
 from remscale.model.plots import ACCENT, GREY, LINE, draw_band, label, panels, plain, show_dates
 
 _MOST_AALEN_TERMS = 24

@@ -8,8 +8,8 @@ import numpy as np
 from remscale.features.arrays import Floats, Values
 from remscale.features.risk_sets import RiskSets
 from remscale.features.terms import Term
-from remscale.model.exact_coding import Coding
-from remscale.model.ranking import Scorer
+from remscale.model.evaluation.ranking import Scorer
+from remscale.model.exact.coding import Coding
 from remscale.pipeline.shards import Shards
 
 SEEN_BEFORE = "seen before"

@@ -13,8 +13,8 @@ from remscale.features.risk_sets import Cases, RiskSets
 from remscale.features.terms import build_term, check_terms
 from remscale.features.terms.base import TooManyChanges
 from remscale.features.whole_sets import Groups, statistics_at
-from remscale.model.exact_coding import Coding
-from remscale.model.exact_moments import CarriedMoments, SweptMoments
+from remscale.model.exact.coding import Coding
+from remscale.model.exact.moments import CarriedMoments, SweptMoments
 
 MAX_EVENTS = 5_000_000
 MAX_CELLS = 10**10  # members visited in one pass, times columns
@@ -45,7 +45,6 @@ class Problem:
         self.cases = cases = Cases._make(map(np.concatenate, zip(*pieces, strict=True)))
         self.groups = groups = Groups.of(cases, risk)
         self.history_only = history.network.n_events - cases.time.size
-        self.units = {statistic: term.unit for statistic, term in terms.items()}
 
         columns = coding.matrix(statistics_at(terms, cases.sender, cases.receiver, cases.time), cases.time).T
         # Second moments about a distant zero would lose the variance. A whole number keeps counts exact,

@@ -6,8 +6,8 @@ import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Flags, Floats, run_starts
-from remscale.model.exact_fits import BASELINE, AalenFit
-from remscale.model.exact_problem import Problem
+from remscale.model.exact.fitted import BASELINE, AalenFit
+from remscale.model.exact.problem import Problem
 from remscale.model.newton import screen_terms
 
 _RANK = 1e-10  # a pivot below this share of its column's largest sum of squares so far is rounding noise

@@ -7,15 +7,16 @@ import numpy as np
 
 from remscale.data_specs.effects import Z95
 from remscale.data_specs.model import Model
+from remscale.features.arrays import Floats
 from remscale.model import bands
 from remscale.model.design import Term
+from remscale.model.estimation import Estimate, estimate
 from remscale.model.fitted import SampledFit, Shape
-from remscale.model.knots import Floats, short
+from remscale.model.knots import short
 from remscale.model.likelihood import Likelihood
 from remscale.model.newton import invert
 from remscale.model.planning import Plan
 from remscale.model.spline import FEW_CLUSTERS
-from remscale.model.training import Estimate, estimate
 
 _MANY_CASES = 0.02
 

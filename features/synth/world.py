@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Floats
 from remscale.pipeline.progress import progress
-
-Floats = NDArray[np.float64]
 
 PLANTED: dict[str, Callable[[Floats], Floats]] = {
     "receiver_year": lambda year: 0.6 * np.exp(-(((year - 2000) / 8) ** 2)),
@@ -49,7 +48,7 @@ def random(seed: int, *purpose: int) -> np.random.Generator:
 
 def draw_world(n_citations: int, seed: int, n_patents: int | None = None) -> World:
     """Draw exactly ``n_citations`` rows of citations, by default among 0.08 times as many patents."""
-    from remscale.features import synth_kernels
+    from remscale.features.synth import kernels as synth_kernels
 
     n = n_patents or n_citations * 2 // 25
     if not (500 <= n_citations <= 10**9 and 40 <= n <= 5 * 10**7 and seed >= 0):

@@ -12,7 +12,7 @@ from remscale.data_specs.effects import TIME, Z95
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Values
 from remscale.model.archive import load_archive, save_archive
-from remscale.model.exact_coding import Coding
+from remscale.model.exact.coding import Coding
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -87,7 +87,7 @@ class CoxFit(_ExactFit):
 
     def figure(self) -> "Figure":
         """Draw the coefficients with their 95% intervals."""
-        from remscale.model.exact_plots import draw_cox
+        from remscale.model.exact.plots import draw_cox
 
         return draw_cox(self)
 
@@ -135,7 +135,7 @@ class AalenFit(_ExactFit):
 
     def figure(self) -> "Figure":
         """Draw each cumulative coefficient beside its smoothed slope."""
-        from remscale.model.exact_plots import draw_aalen
+        from remscale.model.exact.plots import draw_aalen
 
         return draw_aalen(self)
 

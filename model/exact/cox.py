@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from remscale.features.arrays import Floats
-from remscale.model.exact_fits import CoxFit
-from remscale.model.exact_problem import Problem
+from remscale.model.exact.fitted import CoxFit
+from remscale.model.exact.problem import Problem
 from remscale.model.newton import Derivatives, maximise
 
 _ROUNDING = 1e-11  # a variance below this share of the second moment is noise

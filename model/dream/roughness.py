@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from remscale.features.arrays import Floats
 from remscale.model.basis import Block, grid_weights, second_differences, trend_of, without_trend
-from remscale.model.knots import Floats
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.study import Data, Source
-from remscale.features.vectors import Vectors
-from remscale.features.vectors_store import (
+from remscale.features.vectors.mapped import Vectors
+from remscale.features.vectors.store import (
     CHUNK_NUMBERS,
     chunk_parts,
     commit_vectors,
@@ -155,7 +155,7 @@ def _batches(database: Database, path: Path, data: Data) -> Iterator[pa.RecordBa
 
 def _matrix(batch: pa.RecordBatch) -> tuple[list[str], NDArray[Any]]:
     """Give the elements' names, and the vectors in the dtype that they came in."""
-    from remscale.features.vectors_kernels import fill_transposed
+    from remscale.features.vectors.kernels import fill_transposed
 
     names, columns = batch.schema.names[1:], batch.columns[1:]
     listed = len(columns) == 1 and hasattr(columns[0].type, "value_type")

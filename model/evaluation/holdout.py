@@ -20,17 +20,15 @@ from remscale.features.history import History
 from remscale.features.risk_sets import Cases, RiskSets
 from remscale.features.terms import Term, build_term, check_terms
 from remscale.features.whole_sets import Groups, count_columns
-from remscale.model.evaluation_baselines import SEEN_BEFORE, count_baselines, logistic_baseline
-from remscale.model.evaluation_result import Evaluation
-from remscale.model.exact import fit_exact
-from remscale.model.ranking import Ranks, Scorer, can_factor, rank_cases
+from remscale.model.evaluation.baselines import SEEN_BEFORE, count_baselines, logistic_baseline
+from remscale.model.evaluation.ranking import Ranks, Scorer, can_factor, rank_cases
+from remscale.model.evaluation.result import Evaluation
+from remscale.model.exact.fitting import fit_exact
 from remscale.pipeline.network import Network
 from remscale.pipeline.resources import Resources
 
 if TYPE_CHECKING:
-    from remscale.features.vectors import Vectors
-
-__all__ = ["Evaluation", "evaluate"]
+    from remscale.features.vectors.mapped import Vectors
 
 log = logging.getLogger(__name__)
 

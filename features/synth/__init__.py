@@ -1,0 +1,1 @@
+"""Synthetic patents with planted effects."""

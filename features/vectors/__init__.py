@@ -1,0 +1,1 @@
+"""The nodes' vectors: embedded from text or imported, then stored and compared."""

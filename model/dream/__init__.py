@@ -1,0 +1,1 @@
+"""DREAM's networks and their training. Importing its modules loads PyTorch."""

@@ -1,0 +1,1 @@
+"""Out-of-time evaluation: ranks in whole risk sets, beside baselines."""

@@ -1,0 +1,1 @@
+"""Cox's and Aalen's models, fitted to whole risk sets."""
