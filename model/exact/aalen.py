@@ -22,7 +22,7 @@ def fit_aalen(problem: Problem, bandwidth: float | None) -> AalenFit:
     step_of_event = np.repeat(groups.step, np.diff(groups.offsets))
     increments, variances = np.full((2, groups.times.size, used.size), np.nan)
     largest = np.zeros((1, used.size))
-    for batch, matrix, _ in problem.moments(np.zeros(len(names))):
+    for batch, matrix, _ in problem.moments(np.zeros(len(names)), groups):
         first = np.flatnonzero(run_starts(groups.step[batch]))
         gram = np.add.reduceat(matrix, first) if first.size < len(matrix) else matrix
         gram = gram[:, used[:, None], used]
@@ -81,7 +81,7 @@ def _screen(problem: Problem) -> tuple[Flags, list[str]]:
     """Drop the optional columns that no time determines, and refuse any other."""
     coding, size = problem.coding, len(problem.coding.names)
     second, spread = np.zeros((2, size, size))
-    for batch, matrix, _ in problem.moments(np.zeros(size)):
+    for batch, matrix, _ in problem.moments(np.zeros(size), problem.groups):
         gram = np.add.reduceat(matrix, np.flatnonzero(run_starts(problem.groups.step[batch])))
         second += gram[:, 1:, 1:].sum(axis=0)
         spread += gram[:, 0, 1:].T @ (gram[:, 0, 1:] / gram[:, :1, 0])

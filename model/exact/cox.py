@@ -1,13 +1,15 @@
 """Cox's model on the whole risk set: linear effects, Breslow ties, Newton's method."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats
 from remscale.model.exact.fitted import CoxFit
 from remscale.model.exact.problem import Problem
-from remscale.model.newton import Derivatives, maximise
+from remscale.model.newton import Derivatives, Maximum, maximise
 
 _ROUNDING = 1e-11  # a variance below this share of the second moment is noise
 _REACH = 4.0  # the furthest that one step may move the cases' scores, as a root mean square
@@ -27,7 +29,7 @@ def partial_likelihood(problem: Problem, coefficients: Floats) -> Point:
     means = np.empty((counts.size, coefficients.size))
     second, log_likelihood = np.zeros((coefficients.size,) * 2), (problem.columns @ coefficients).sum()
     with np.errstate(all="ignore"):
-        for groups, matrix, log_scale in problem.moments(coefficients):
+        for groups, matrix, log_scale in problem.moments(coefficients, problem.groups):
             total = matrix[:, 0, 0]
             log_likelihood -= counts[groups] @ (np.log(total) + log_scale)
             means[groups] = matrix[:, 0, 1:] / total[:, None]
@@ -38,7 +40,8 @@ def partial_likelihood(problem: Problem, coefficients: Floats) -> Point:
     return Point(float(log_likelihood), information, problem.columns - np.repeat(means, counts, axis=0))
 
 
-def fit_cox(problem: Problem) -> CoxFit:
+def _climb(problem: Problem, start: Floats | None = None) -> tuple[Maximum, Point, Point]:
+    """Give the maximum, and the points at zero and at the last pass."""
     names = problem.coding.names
     null = best = partial_likelihood(problem, at := np.zeros(len(names)))
     last = null
@@ -46,14 +49,24 @@ def fit_cox(problem: Problem) -> CoxFit:
     def evaluate(coefficients: Floats) -> Derivatives:
         nonlocal at, best, last
         # Heavy tails send early steps far astray. Refusing those outright saves a pass for each halving.
-        if np.mean((best.residuals @ (coefficients - at)) ** 2) > _REACH**2:
+        from_pilot = start is not None and np.array_equal(coefficients, start)
+        if not from_pilot and np.mean((best.residuals @ (coefficients - at)) ** 2) > _REACH**2:
             return -np.inf, np.zeros(len(names)), null.information
         last = partial_likelihood(problem, coefficients) if coefficients.any() else null
         if np.isfinite(last.log_likelihood) and last.log_likelihood > best.log_likelihood:
             at, best = coefficients, last
         return last.log_likelihood, last.residuals.sum(axis=0), last.information
 
-    fit = maximise(evaluate, names, optional=problem.coding.optional)
+    return maximise(evaluate, names, optional=problem.coding.optional, start=start), null, last
+
+
+def fit_cox(problem: Problem) -> CoxFit:
+    names, start = problem.coding.names, None
+    if pilot := problem.pilot():
+        with suppress(InputError):  # a share of the events may not determine what all of them do
+            rough = _climb(pilot)[0]
+            start = rough.estimate * ~rough.unbounded
+    fit, null, last = _climb(problem, start)
     # The step that was too small to be worth a pass still matters to the digits of a coefficient near zero.
     estimate = fit.estimate + fit.covariance @ last.residuals.sum(axis=0)
     errors = {"se": np.sqrt(np.diag(fit.covariance))}

@@ -44,6 +44,7 @@ class State(NamedTuple):
     """What one pass changes."""
 
     coefficients: Floats
+    taken: Ints  # (1,): the number of steps
     node: Floats  # (nodes, columns)
     live: Flags  # (2, nodes)
     weight: Floats  # (2, nodes): exp(score - shift), or 0 if not at risk
@@ -102,24 +103,30 @@ def _product_sum(rows: Floats, a: int, b: int, c: int, size: int) -> float:
     return total
 
 
+@summing_kernel
+def _gather_weights(weight: Floats, partners: Nodes, cells: Floats, full: Floats, extra: Floats) -> float:
+    total = 0.0
+    for k in range(partners.size):
+        b = weight[np.uint32(partners[k])]
+        full[k], extra[k] = b * cells[k, 0], b * (cells[k, 0] - 1)
+        total += extra[k]
+    return total
+
+
 @kernel
 def _make_line(layout: Layout, state: State, side: int, node: int) -> None:
     other, first, size = 1 - side, layout.line_offsets[side, node], np.int64(state.filled[side, node])
     low, n_shared = layout.bounds[other], 1 + layout.bounds[other + 1] - layout.bounds[other]
     n_pair, rows, whole = state.cell.shape[2] - 1, state.gathered, state.moments[other]
     full, extra = rows.shape[0] - 2, rows.shape[0] - 1  # the rows of b * c and of b * (c - 1)
-    total = whole[0, 0]
-    for k in range(size):
-        partner, c = layout.partner[side, first + k], state.cell[side, first + k, 0]
-        rows[full, k], rows[extra, k] = (
-            state.weight[other, partner] * c,
-            state.weight[other, partner] * (c - 1),
-        )
-        total += rows[extra, k]
-        for j in range(1, n_shared):
-            rows[j, k] = state.node[partner, low + j - 1]
-        for j in range(n_pair):
-            rows[n_shared + j, k] = state.cell[side, first + k, 1 + j]
+    partners, cells = layout.partner[side, first : first + size], state.cell[side, first : first + size]
+    total = whole[0, 0] + _gather_weights(state.weight[other], partners, cells, rows[full], rows[extra])
+    for j in range(1, n_shared):
+        for k in range(size):
+            rows[j, k] = state.node[np.uint32(partners[k]), low + j - 1]
+    for j in range(n_pair):
+        for k in range(size):
+            rows[n_shared + j, k] = cells[k, 1 + j]
     cancels = total < _SHRUNK * whole[0, 0]
     if cancels:  # sum the partners without slots afresh, by hiding the others for a moment
         for k in range(size):
@@ -212,9 +219,11 @@ def _rebuild(layout: Layout, state: State, pairs: bool) -> None:
 
 @kernel
 def _take_step(layout: Layout, state: State, log: Log, step: int, pairs: bool) -> None:
-    n_nodes, first, end = state.weight.shape[1], log.offsets[step], log.offsets[step + 1]
-    # Where most nodes change, starting again is quicker than correcting.
-    afresh = step == 0 or (end - first > n_nodes and log.target[first + n_nodes] < 2 * n_nodes)
+    n_nodes, first, end = state.weight.shape[1], log.offsets[state.taken[0]], log.offsets[step + 1]
+    # Where steps are skipped, or most nodes change, starting again is quicker than correcting.
+    afresh = step == 0 or step > state.taken[0]
+    state.taken[0] = step + 1
+    afresh = afresh or (end - first > n_nodes and log.target[first + n_nodes] < 2 * n_nodes)
     while first < end:
         target, stop = np.int64(log.target[first]), first + 1
         while stop < end and log.target[stop] == target:
@@ -258,7 +267,7 @@ def _take_step(layout: Layout, state: State, log: Log, step: int, pairs: bool) -
 def fill_moments(
     layout: Layout, state: State, log: Log, step: Ints, sender: Nodes, out: Floats, log_scale: Floats
 ) -> None:
-    """Add to ``out[g] * exp(log_scale[g])`` the moments of each group. Calls take whole steps, in order."""
+    """Add to ``out[g] * exp(log_scale[g])`` the moments of each group. Calls take whole steps, ascending."""
     for group in range(step.size):
         pairs, node = sender[group] < 0, np.int64(sender[group])
         if group == 0 or step[group] != step[group - 1]:

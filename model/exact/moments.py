@@ -3,6 +3,7 @@
 Each is the sum of exp(coefficients . x) (1, x)(1, x)' over the members, with x measured from an origin.
 """
 
+import threading
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
@@ -18,9 +19,12 @@ from remscale.features.terms.base import TooManyChanges
 from remscale.features.whole_sets import Groups, WholeSets
 from remscale.model.exact import kernels
 from remscale.model.exact.coding import Coding
+from remscale.pipeline.execution import in_threads
 
 _SCOPES = ("sender", "receiver", "sparse")
 _BATCH_CELLS = 2**20
+_THREADED_CELLS = 10**7
+_BATCHES_PER_THREAD = 8
 
 
 class Moments(NamedTuple):
@@ -31,9 +35,9 @@ class Moments(NamedTuple):
     log_scale: Floats
 
 
-def _batches(groups: Groups, width: int) -> Iterator[Moments]:
+def _batches(groups: Groups, width: int, at_least: int = 1) -> Iterator[Moments]:
     first = np.flatnonzero(run_starts(groups.step))
-    first = first[run_starts(first // max(1, _BATCH_CELLS // width**2))]
+    first = first[run_starts(first // max(1, min(_BATCH_CELLS // width**2, groups.step.size // at_least)))]
     for start, stop in pairwise([*first, groups.step.size]):
         yield Moments(slice(start, stop), np.zeros((stop - start, width, width)), np.full(stop - start, -np.inf))
 
@@ -42,15 +46,16 @@ class SweptMoments:
     """Visits every member of every risk set, so it takes any term."""
 
     method = "sweep"
+    jump_cells = 0.0
 
     def __init__(
         self, risk: RiskSets, terms: Mapping[str, Term], coding: Coding, groups: Groups, origin: Floats
     ) -> None:
         self._sets = WholeSets(risk, terms, groups.times)
-        self._coding, self._groups, self._origin = coding, groups, origin
+        self._coding, self._origin = coding, origin
 
-    def __call__(self, coefficients: Floats) -> Iterator[Moments]:
-        groups, shifted = self._groups, np.flatnonzero(self._origin)
+    def __call__(self, coefficients: Floats, groups: Groups) -> Iterator[Moments]:
+        shifted = np.flatnonzero(self._origin)
         for batch in _batches(groups, coefficients.size + 1):
             members = zip(groups.step[batch.groups], groups.sender[batch.groups], strict=True)
             for place, (step, sender) in enumerate(members):
@@ -79,7 +84,7 @@ class CarriedMoments:
             raise TooManyChanges
         if risk.fixed_sender and any(term.drifts for term in terms.values()):
             raise TooManyChanges
-        log, self._groups = ChangeLog(risk, terms, groups.times), groups
+        log = ChangeLog(risk, terms, groups.times)
         n_nodes = log.n_nodes
         part = np.concatenate(
             [[_SCOPES.index(log.scopes[effect.label])] * len(effect.names) for effect in coding.effects]
@@ -110,20 +115,40 @@ class CarriedMoments:
             np.concatenate(new_values)[order],
         )
         self._layout = _arrange(log, bounds)
-        self.cells = self._count_cells(risk.fixed_sender)
+        self._workers, self._n_groups = risk.history.resources.workers, groups.step.size
+        self.cells = self._count_cells(groups, risk.fixed_sender)
+        # The work of summing afresh, which is the price of skipping steps.
+        self.jump_cells = float(2 * n_nodes + (not risk.fixed_sender) * log.slot_ends.shape[1]) * self._column.size
 
-    def _count_cells(self, fixed_sender: bool) -> float:
+    def _count_cells(self, groups: Groups, fixed_sender: bool) -> float:
         """Estimate the work of a pass: each line is taken at half of its final length."""
         lengths = np.diff(self._layout.line_offsets).ravel()
         target = self._log.target[run_starts(self._log.target)]
-        lines = self._groups.sender if fixed_sender else target[target < lengths.size]
+        lines = groups.sender if fixed_sender else target[target < lengths.size]
         return float(lengths[lines].sum() / 2 + target.size) * self._column.size
 
-    def __call__(self, coefficients: Floats) -> Iterator[Moments]:
-        layout, groups, width = self._layout, self._groups, self._column.size
+    def __call__(self, coefficients: Floats, groups: Groups) -> Iterator[Moments]:
+        """Threads take batches in turn, each skipping those of the others, if that is cheap beside a batch."""
+        width, own = self._column.size, threading.local()
+        n_batches = max(_BATCHES_PER_THREAD * self._workers, groups.step.size * width**2 // _BATCH_CELLS)
+        cells = self.cells * groups.step.size / self._n_groups
+        threaded = self._workers > 1 and cells > max(_THREADED_CELLS, 4 * n_batches * self.jump_cells)
+
+        def fill(batch: Moments) -> Moments:
+            if not hasattr(own, "state"):
+                own.state = self._start(coefficients)
+            step, sender = groups.step[batch.groups], groups.sender[batch.groups]
+            kernels.fill_moments(self._layout, own.state, self._log, step, sender, batch.matrix, batch.log_scale)
+            return batch._replace(matrix=batch.matrix[:, self._column[:, None], self._column])
+
+        return in_threads(fill, _batches(groups, width, n_batches if threaded else 1), threaded * self._workers)
+
+    def _start(self, coefficients: Floats) -> kernels.State:
+        layout, width = self._layout, self._column.size
         n_nodes, n_slots = layout.line_offsets.shape[1] - 1, layout.ends.shape[1]
         state = kernels.State(
             coefficients=np.r_[0.0, coefficients][np.argsort(self._column)],
+            taken=np.zeros(1, np.int64),
             node=np.zeros((n_nodes, layout.bounds[kernels.PAIR])),
             live=np.zeros((2, n_nodes), bool),
             weight=np.zeros((2, n_nodes)),
@@ -138,10 +163,7 @@ class CarriedMoments:
             vector=np.ones(width),
         )
         state.cell[:, :, 0] = 1
-        for batch in _batches(groups, width):
-            step, sender = groups.step[batch.groups], groups.sender[batch.groups]
-            kernels.fill_moments(layout, state, self._log, step, sender, batch.matrix, batch.log_scale)
-            yield batch._replace(matrix=batch.matrix[:, self._column[:, None], self._column])
+        return state
 
 
 def _arrange(log: ChangeLog, bounds: np.ndarray) -> kernels.Layout:

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
+from typing import Self
 
 import numpy as np
 
 from remscale.data_specs.effects import statistics_of
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.sample import Sample
+from remscale.features.arrays import offsets_of
 from remscale.features.history import History
 from remscale.features.risk_sets import Cases, RiskSets
 from remscale.features.terms import build_term, check_terms
@@ -18,6 +21,8 @@ from remscale.model.exact.moments import CarriedMoments, SweptMoments
 
 MAX_EVENTS = 5_000_000
 MAX_CELLS = 10**10  # members visited in one pass, times columns
+_LONG_PASS_CELLS = 2 * 10**7
+_PILOT_STRETCHES, _PILOT_ONE_IN = 4, 32
 _INSTEAD = 'Use kind = "linear", which samples controls, or a shorter period.'
 
 
@@ -75,6 +80,20 @@ class Problem:
                 f"The limit is {MAX_CELLS:.0e}. {_INSTEAD}"
             )
         self.moments = carried or SweptMoments(risk, terms, coding, groups, self.origin)
+
+    def pilot(self) -> Self | None:
+        """Give the problem of a few short stretches from all over the period, if a whole pass is long."""
+        groups, n_steps, slices = self.groups, self.groups.times.size, _PILOT_STRETCHES * _PILOT_ONE_IN
+        if n_steps < slices or self.cells < max(_LONG_PASS_CELLS, slices / 2 * self.moments.jump_cells):
+            return None
+        kept = groups.step * slices // n_steps % _PILOT_ONE_IN == _PILOT_ONE_IN // 2
+        counts = np.diff(groups.offsets)
+        other = copy(self)
+        other.groups = Groups(
+            groups.times, groups.step[kept], groups.sender[kept], offsets_of(counts[kept]), groups.size[kept]
+        )
+        other.columns = self.columns[np.repeat(kept, counts)]
+        return other
 
     def counts(self) -> dict[str, object]:
         """Give the part of a summary that Cox and Aalen share."""

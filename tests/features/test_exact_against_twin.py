@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from copy import copy
 
 import exact_twin as twin
 import numpy as np
@@ -11,11 +12,13 @@ from stream_twin import ONE, SETTINGS, make_stream
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import Model
 from remscale.features.history import History
+from remscale.model.exact import moments as exact_moments
 from remscale.model.exact import problem as exact_problem
-from remscale.model.exact.cox import partial_likelihood
+from remscale.model.exact.cox import fit_cox, partial_likelihood
 from remscale.model.exact.fitted import AalenFit, CoxFit
 from remscale.model.exact.fitting import exact_is_affordable, fit_exact
 from remscale.model.exact.problem import Problem
+from remscale.pipeline.resources import Resources
 
 TERMS = {
     "nodes": ["receiver_indegree", "receiver_outdegree(window=3)", "receiver.size", "receiver.team"],
@@ -102,6 +105,30 @@ def test_aalen_equals_least_squares_on_the_expanded_table(stored, setting, terms
     assert_allclose(fit.variances, variances, rtol=1e-6, atol=1e-8)
     assert fit.summary()["times_skipped"] == np.isnan(increments[:, 0]).sum()
     assert_allclose([row["estimate"] for row in fit.summary()["coefficients"].values()], np.nansum(increments, 0))
+
+
+@pytest.mark.parametrize(
+    ("setting", "terms"),
+    [("repeated", "pairs"), ("first contact", "pairs"), ("receiver choice", "paths"), ("citation", "dense")],
+)
+def test_threads_and_a_pilot_that_skip_steps_equal_brute_force(stored, setting, terms, monkeypatch):
+    monkeypatch.setattr(exact_problem, "_LONG_PASS_CELLS", 0)
+    monkeypatch.setattr(exact_problem, "_PILOT_ONE_IN", 3)
+    monkeypatch.setattr(exact_moments, "_THREADED_CELLS", 0)
+    stream, network = stored(setting)
+    problem = Problem(History(network, None, Resources(workers=3)), stream.sample, TERMS[terms])
+    problem.moments.jump_cells = 0
+    groups = twin.expand(stream, problem.coding.names)
+    beta = 0.3 / (np.vstack([x for _, x, _ in groups]).std(axis=0) + 0.1)
+    expected = twin.cox(groups, beta)[1]
+    assert_allclose(partial_likelihood(problem, beta).residuals, expected, atol=1e-8)
+    pilot = problem.pilot()
+    kept = np.repeat(np.isin(problem.groups.step, pilot.groups.step), np.diff(problem.groups.offsets))
+    assert 0.1 < kept.mean() < 0.6
+    assert_allclose(partial_likelihood(pilot, beta).residuals, expected[kept], atol=1e-8)
+    plain = copy(problem)
+    plain.pilot = lambda: None
+    assert_allclose(fit_cox(problem).estimate, fit_cox(plain).estimate, rtol=1e-6, atol=1e-8)
 
 
 def test_vector_products_share_one_indicator_of_a_missing_vector(tmp_path):

@@ -14,8 +14,8 @@ from remscale.features.history import History
 from remscale.features.risk_sets import Cases, RiskSets
 from remscale.features.terms import build_term
 from remscale.model.evaluation.holdout import evaluate
-from remscale.model.evaluation.result import Evaluation
 from remscale.model.evaluation.ranking import Scorer, rank_cases
+from remscale.model.evaluation.result import Evaluation
 from remscale.model.exact.fitting import fit_exact
 from remscale.model.prediction import predict
 
