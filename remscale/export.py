@@ -1,6 +1,7 @@
 """Write tables for other programs, as CSV or Parquet."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,15 @@ import pyarrow.csv as pacsv
 import pyarrow.parquet as pq
 
 from remscale.data_specs.errors import InputError
+from remscale.model.passes import real_members
+from remscale.pipeline.execution import in_threads
 from remscale.pipeline.folder import write_atomically
 from remscale.pipeline.network import Network
 from remscale.pipeline.progress import progress
-from remscale.pipeline.shards import Shards
+from remscale.pipeline.shards import Group, Shards
 
 _FORMULA_STARTS = pa.array(list("=+-@\t\r"))
+_PARQUET = partial(pq.ParquetWriter, use_dictionary=False)  # dictionaries cost half as much again, and save 2%
 
 
 def _defused(text: Any) -> Any:
@@ -43,7 +47,7 @@ def write_tables(tables: Iterable[pa.Table], path: Path) -> None:
     first = next(rest)
 
     def write(temporary: Path) -> None:
-        with (pacsv.CSVWriter if is_csv else pq.ParquetWriter)(temporary, first.schema) as writer:
+        with (pacsv.CSVWriter if is_csv else _PARQUET)(temporary, first.schema) as writer:
             for table in chain([first], rest):
                 writer.write_table(table)
 
@@ -56,34 +60,40 @@ def write_columns(columns: dict[str, Any], path: Path) -> None:
 
 def export_rows(shards: Shards, network: Network, path: Path) -> None:
     """Write a row for each case and each control, with the users' own ids."""
-    write_tables(_rows(shards, network.nodes("id").combine_chunks()), path)
+    rows = partial(_rows, shards, network.nodes("id").combine_chunks())
+
+    def tables() -> Iterator[pa.Table]:
+        with progress("Exporting", len(shards.groups)) as advance:
+            for table in in_threads(rows, shards.groups, 1):  # the next is made while this one is written
+                yield table
+                advance(1)
+
+    write_tables(tables(), path)
 
 
-def _rows(shards: Shards, ids: pa.Array) -> Iterator[pa.Table]:
+def _rows(shards: Shards, ids: pa.Array, group: Group) -> pa.Table:
     names = [column.name for column in shards.columns]
-    with progress("Exporting", len(shards.groups)) as advance:
-        for group in shards.groups:
-            block = shards.read(group, ["event", "time", "n_members", "sender", "receiver", "offset", *names])
-            real = np.arange(shards.members) < block["n_members"][:, None]
+    block = shards.read(group, ["event", "time", "n_members", "sender", "receiver", "offset", *names])
+    real = real_members(block["n_members"], shards.members).T
 
-            def flat(values: Any, real: Any = real) -> Any:
-                return np.broadcast_to(np.atleast_2d(values).T, real.shape)[real]
+    def flat(values: Any) -> Any:
+        rows = np.broadcast_to(np.atleast_2d(values).T, real.shape)
+        return rows.ravel() if real[:, -1].all() else rows[real]
 
-            ends = {end: flat(block[end]) for end in ("sender", "receiver")}
-            columns = {
-                "event": flat(block["event"]),
-                "case": flat((np.arange(shards.members) == 0).astype(np.int8)[:, None]),
-                **{end: ids.take(pa.array(nodes, mask=nodes < 0)) for end, nodes in ends.items()},
-                "time": flat(block["time"]),
-                "offset": flat(block["offset"] if block["offset"].size else 0).astype(np.float64),
-            }
-            for column in shards.columns:
-                values = pa.array(flat(block[column.name]).astype(np.float64), from_pandas=True)
-                if column.levels is not None:
-                    values = pa.array(column.levels, pa.string()).take(values.cast(pa.int32()))
-                columns[column.name] = values
-            yield pa.table(columns)
-            advance(1)
+    ends = {end: flat(block[end]) for end in ("sender", "receiver")}
+    columns = {
+        "event": flat(block["event"]),
+        "case": flat((np.arange(shards.members) == 0).astype(np.int8)[:, None]),
+        **{end: ids.take(pa.array(nodes, mask=nodes < 0)) for end, nodes in ends.items()},
+        "time": flat(block["time"]),
+        "offset": flat(block["offset"] if block["offset"].size else 0).astype(np.float64),
+    }
+    for column in shards.columns:
+        values = pa.array(flat(block[column.name]).astype(np.float64), from_pandas=True)
+        if column.levels is not None:
+            values = pa.array(column.levels, pa.string()).take(values.cast(pa.int32()))
+        columns[column.name] = values
+    return pa.table(columns)
 
 
 def export_set_aside(network: Network, path: Path, *, nodes: bool) -> None:
