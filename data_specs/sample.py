@@ -44,7 +44,7 @@ class Evaluate:
     """The chronological split and the size of the ranked sample."""
 
     split: Time | None = None  # the first time of the test phase; default: the last fifth of the events
-    events: int | None = None  # test events ranked; default: as many as take a few minutes
+    events: int | None = None  # test events ranked; default: about 10,000, if that is affordable
 
     def __post_init__(self) -> None:
         if self.events is not None and self.events < 1:

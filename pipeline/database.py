@@ -96,4 +96,9 @@ def connect(scratch: Path, resources: Resources, *, share: float = 0.55) -> Iter
     with duckdb.connect(config=config) as connection:
         database = Database(connection, scratch)
         database.run("SET enable_progress_bar = false; SET streaming_buffer_size = '32MB'")
-        yield database
+        try:
+            yield database
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # DuckDB's name for Ctrl-C
+                raise KeyboardInterrupt from None
+            raise

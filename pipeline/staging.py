@@ -78,7 +78,10 @@ def _recipe(file: SourceFile, request: Request) -> Any:
             data.class_level,
             request.texts,
             file.reader == "weekly-xml" and request.categories,
+            file.reader == "fastpat-patents" and data.date_format,
         )
+    if file.reader == "patentsview-patents":
+        return request.texts, data.date_format
     if "-" in file.reader:
         return request.texts
     paths: dict[str, Any] = dict.fromkeys(("source", "updates", "vectors", "pairs", "changes"))

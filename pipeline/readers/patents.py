@@ -9,9 +9,13 @@ from remscale.data_specs.patents import CLASS_LEVELS, SERIES
 from remscale.data_specs.tables import canonical
 from remscale.pipeline.database import Database, literal_path
 from remscale.pipeline.readers import layout
+from remscale.pipeline.readers.cells import Cells
 from remscale.pipeline.readers.staged import Request, Staged, events_sql, keyed_sql, nodes_sql, texts_sql
 
 _TYPE_OF_KEY = "[" + ", ".join(f"'{kind}'" for kind in SERIES.values()) + "][key // 1000000000 + 1]"
+
+_ISSUED_DATE = r"""CASE WHEN regexp_full_match(trim(date), '\d{8}') THEN try_strptime(trim(date), '%Y%m%d')::DATE
+                        WHEN regexp_matches(date, '^\s*\d{4}') THEN try_cast(date AS DATE) END"""
 
 # Before 2013, what an applicant cited was labelled "cited by other".
 _CATEGORY = """
@@ -23,13 +27,10 @@ _CATEGORY = """
               WHEN category ILIKE 'imported%' THEN 'imported' END END"""
 
 
-def grants_sql(rows: str, *, raw_id: str = "id", date: str = "", kind: str = "NULL", withdrawn: str = "NULL") -> str:
+def grants_sql(
+    rows: str, *, raw_id: str = "id", date: str = _ISSUED_DATE, kind: str = "NULL", withdrawn: str = "NULL"
+) -> str:
     """Select patents from ``rows``, whose column ``date`` is the grant date unless that is given."""
-    date = (
-        date
-        or """CASE WHEN regexp_full_match(trim(date), '\\d{8}') THEN try_strptime(trim(date), '%Y%m%d')::DATE
-                           ELSE try_cast(date AS DATE) END"""
-    )
     return nodes_sql(
         f"(SELECT *, {date} AS day FROM {rows})",
         raw_id=raw_id,
@@ -103,12 +104,27 @@ def _open(
         yield f"(SELECT {selected} FROM {table})", {c for c, sql in columns.items() if sql.startswith("c")}
 
 
+def _with_issued_dates(database: Database, rows: str, request: Request) -> str:
+    """Put back the dates of a table that a spreadsheet has saved in another spelling."""
+    filled, read = database.run(f"SELECT count(date), count({_ISSUED_DATE}) FROM (FROM {rows} LIMIT 1000)")[0]
+    if 2 * read >= filled:
+        return rows
+    database.run("SET TimeZone = 'UTC'")
+    cells = Cells(database, request.data, f"SELECT row_number() OVER () + 1 AS line, date AS c0 FROM {rows}", ["date"])
+    days = cells.time("c0")
+    if not cells.dated:
+        cells.refuse("c0", "true", "is a number, not a date", "Save the dates as 2001-12-31.")
+    cells.close()
+    date = f"(DATE '1970-01-01' + floor({days})::INTEGER)::VARCHAR"
+    return f"(SELECT * REPLACE ({date} AS date) FROM (SELECT *, date AS c0 FROM {rows}))"
+
+
 @contextmanager
 def read_patentsview_patents(database: Database, path: Path, request: Request) -> Iterator[Staged]:
     required = {"id": "patent_id id", "date": "patent_date date"}
     optional = {"kind": "patent_type type", "flag": "withdrawn", "abstract": "patent_abstract abstract"}
     with _open(database, path, required, optional) as (rows, present):
-        queries = {"nodes": grants_sql(rows, kind="kind", withdrawn="flag")}
+        queries = {"nodes": grants_sql(_with_issued_dates(database, rows, request), kind="kind", withdrawn="flag")}
         if "abstract" in present and request.texts:
             queries["texts"] = abstracts_sql(rows)
         yield Staged(queries, dated=True)
@@ -155,7 +171,7 @@ def read_fastpat_patents(database: Database, path: Path, request: Request) -> It
     optional = {"abstract": "abstract", "code": "ipc"}
     with _open(database, path, {"id": "patnum", "date": "pubdate"}, optional) as (rows, present):
         own = _without_check_digit("id")
-        queries = {"nodes": grants_sql(rows, raw_id=own)}
+        queries = {"nodes": grants_sql(_with_issued_dates(database, rows, request), raw_id=own)}
         if request.data.class_scheme == "ipc":
             queries["classes"] = classes_sql(split_symbols(rows), request, raw_id=own)
         if "abstract" in present and request.texts:

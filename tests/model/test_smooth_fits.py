@@ -24,8 +24,9 @@ from sampled_cases import (
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import Model
 from remscale.features.paper_simulation import PaperSimulation
-from remscale.model import dream, likelihood, networks
+from remscale.model import likelihood
 from remscale.model.archive import load_archive, save_archive
+from remscale.model.dream import networks, training
 from remscale.model.sampled import SampledFit, fit_sampled
 from remscale.model.selection import cross_validate
 from remscale.pipeline import folder
@@ -206,11 +207,11 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint(plain, tmp_path, monkeyp
             raise KeyboardInterrupt
         step(adam, gradient)
 
-    monkeypatch.setattr(dream, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(networks.Adam, "step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fit_sampled(plain[0], settings, ONE, checkpoint=checkpoint)
-    monkeypatch.setattr(dream, "CHECKPOINT_SECONDS", 60)
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 60)
     resumed = fit_sampled(plain[0], settings, ONE, checkpoint=checkpoint)
     assert steps == [*range(31), *range(30, len(whole.losses))]
     assert_allclose(resumed.losses, whole.losses, atol=1e-3)

@@ -47,6 +47,29 @@ def test_zipped_tables_give_the_same_store(release, snapshot, tmp_path):
     assert stored(tmp_path, format="patentsview", class_level="group") == snapshot[1]
 
 
+@pytest.mark.parametrize("spelling", ["%m/%d/%Y", "%d.%m.%Y", "%m/%d/%y", "%d %b %Y"])
+def test_grant_dates_that_a_spreadsheet_respelt_give_the_same_store(release, snapshot, tmp_path, spelling):
+    release.write_tables(tmp_path)
+    patents = snapshot[0]["g_patent"]
+    patents = patents.assign(patent_date=pd.to_datetime(patents["patent_date"]).dt.strftime(spelling))
+    patents.to_csv(tmp_path / "g_patent.tsv", sep="\t", index=False)
+    assert stored(tmp_path, format="patentsview", class_level="group") == snapshot[1]
+
+
+def test_ambiguous_grant_dates_follow_the_stated_format(tmp_path):
+    (tmp_path / "g_patent.tsv").write_text(PATENTS + tsv([(1, "utility", "03/04/1991", 0), (2, "", "04/07/2015", 0)]))
+    (tmp_path / "g_us_patent_citation.tsv").write_text(CITATIONS + tsv([(2, 1, "", "")]))
+
+    def first_grant(**keys):
+        study = Study.from_tables(tmp_path, format="patentsview", out=tmp_path / "kept.out", **keys)
+        return str(pd.Timestamp(study.run("ingest").network.nodes("time")[0].as_py(), unit="D").date())
+
+    with pytest.raises(InputError, match=r"g_patent\.tsv.*date_format"):
+        first_grant()
+    assert first_grant(date_format="%d/%m/%Y") == "1991-04-03"
+    assert first_grant(date_format="%m/%d/%Y") == "1991-03-04"
+
+
 def test_legacy_unquoted_tables_give_the_same_store(snapshot, tmp_path):
     tables, expected = snapshot
     patents = tables["g_patent"].merge(tables["g_patent_abstract"]).assign(patent_title='"lone quote')

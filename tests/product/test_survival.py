@@ -23,7 +23,9 @@ from remscale.data_specs.patents import PATENT_TERMS
 from remscale.features.synth.release import Release, synth
 from remscale.features.synth.world import N_WEEKS, draw_world
 from remscale.freshness import FOLDERS
+from remscale.pipeline.database import connect
 from remscale.pipeline.folder import Folder
+from remscale.pipeline.resources import Resources
 
 STAGES = ["ingest", "embed", "features", "fit"]
 
@@ -136,3 +138,13 @@ def test_a_full_disk_loses_nothing(tmp_path):
     finally:
         if mounted:
             subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_ctrl_c_in_a_query_is_an_ordinary_interrupt(tmp_path):
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), connect(tmp_path, Resources(workers=1)) as database:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            database.run("SELECT max(hash(range)) FROM range(20_000_000_000)")
+    finally:
+        signal.signal(signal.SIGALRM, before)
