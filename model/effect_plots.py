@@ -130,7 +130,8 @@ def _crop_wide_tails(axes: Axes, shape: Shape) -> None:
     telling = shape.upper - shape.lower < _WIDEST_BAND
     if telling.any() and not telling.all():
         low, high = shape.lower[telling].min(), shape.upper[telling].max()
-        axes.set_ylim(low - 0.15 * (high - low), high + 0.15 * (high - low))
+        margin = max(0.15 * (high - low), 1)
+        axes.set_ylim(low - margin, high + margin)
 
 
 def _edges(x: Floats) -> Floats:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from remscale.data_specs.errors import InputError
-from remscale.features.arrays import Floats, Values
+from remscale.features.arrays import Floats, Values, pair_code, run_starts
 from remscale.features.change_log import ChangeLog
 from remscale.features.risk_sets import Cases, RiskSets
 from remscale.features.terms import Term, columns_of
@@ -183,9 +183,27 @@ def _meet_factored(
 
     sound = np.isfinite(lines) & (lines > _CANCELLED * weight.sum())
     log_lines = np.log(np.where(sound, lines, 1)) + highest
-    for node in np.flatnonzero(~sound & (a > -np.inf)):
-        line = b.copy()
-        line[receiver[sender == node]] += c[sender == node]
-        log_lines[node] = np.logaddexp.reduce(line)
+    if (unsound := ~sound & (a > -np.inf)).any():
+        slots = np.flatnonzero(unsound[sender])
+        log_lines[unsound] = _careful_log_lines(b, sender[slots], receiver[slots], c[slots])
     top = (log_lines := log_lines + a).max()
     standing.log_total[group] = top + np.log(np.exp(log_lines - top).sum())
+
+
+def _careful_log_lines(b: Floats, sender: Values, receiver: Values, c: Floats) -> Floats:
+    """Give the log of the total weight of each sender among these slots, with no overflow or cancellation.
+
+    Its other receivers are summed from the best of them down, so what is taken off is never nearly all.
+    """
+    best = np.argsort(-b)
+    place = np.empty_like(best)
+    place[best] = np.arange(best.size)
+    log_tails = np.r_[np.logaddexp.accumulate(b[best][::-1])[::-1], -np.inf]
+    order = np.argsort(pair_code(sender, place[receiver]))
+    receiver, c, new = receiver[order], c[order], run_starts(sender[order])
+    first, line = np.flatnonzero(new), np.cumsum(new) - 1
+    leading = place[receiver] == np.arange(line.size) - first[line]
+    log_tail = log_tails[np.bincount(line, leading).astype(np.intp)]
+    later = ~leading & (b[receiver] > -np.inf)
+    taken = np.bincount(line[later], np.exp(b[receiver[later]] - log_tail[line[later]]), first.size)
+    return np.logaddexp(log_tail + np.log1p(-taken), np.logaddexp.reduceat(b[receiver] + c, first))

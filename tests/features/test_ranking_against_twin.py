@@ -14,7 +14,7 @@ from remscale.features.history import History
 from remscale.features.risk_sets import Cases, RiskSets
 from remscale.features.terms import build_term
 from remscale.model.evaluation.holdout import evaluate
-from remscale.model.evaluation.ranking import Scorer, rank_cases
+from remscale.model.evaluation.ranking import Scorer, _careful_log_lines, rank_cases
 from remscale.model.evaluation.result import Evaluation
 from remscale.model.exact.fitting import fit_exact
 from remscale.model.prediction import predict
@@ -46,6 +46,17 @@ def test_ranks_equal_brute_force_whether_factored_or_swept(tmp_path, setting):
         for found in rank_cases(risk, terms, cases, scorers).values():
             np.testing.assert_array_equal(found.rank, expected[0])
             assert_allclose(found.log_likelihood, expected[1], atol=1e-8)
+
+
+@pytest.mark.parametrize("scale", [0, 1, 30, 1000])
+def test_lines_that_would_cancel_or_overflow_equal_their_direct_sums(scale):
+    rng = np.random.default_rng(scale)
+    b = np.where(rng.random(12) < 0.2, -np.inf, scale * rng.normal(size=12))
+    has_slot = (rng.random((40, 12)) < np.linspace(0, 1, 40)[:, None]) | (b == b.max())
+    c = np.where(rng.random(has_slot.shape) < 0.5, -np.inf, scale * rng.normal(size=has_slot.shape))
+    sender, receiver = rng.permutation(np.argwhere(has_slot)).T
+    expected = np.logaddexp.reduce(b + np.where(has_slot, c, 0), axis=1)
+    assert_allclose(_careful_log_lines(b, sender, receiver, c[sender, receiver]), expected, atol=1e-11)
 
 
 @pytest.mark.parametrize("setting", ["citation", "repeated"])
