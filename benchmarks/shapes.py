@@ -91,6 +91,8 @@ def _commands(study: Path, n: int, shape: str) -> dict[str, float]:
         "select": [study, "--architecture", "small", "--folds", "2"],
         "evaluate": [study],
     }
+    if shape == "terms" and n > 1_000_000:
+        del others["evaluate"]  # refused: the decaying pair terms do not fit the memory setting
     costs |= {name: measure.remscale(name, *arguments) for name, arguments in others.items()}
     for kind in EXACT_KINDS if shape in _EXACT_SHAPES and n <= MAX_EVENTS else ():
         terms = [f"log1p({term})" for term in _TERMS]

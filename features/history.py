@@ -77,8 +77,18 @@ class History:
         ]
         self.saved_states: set[str] = set()
         self.read = lru_cache(maxsize=8)(partial(_read_events, network))
+        self._only_of: int | None = None
         self._kept: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
+
+    def prepare_for(self, sender: int, *, own_pairs_only: bool) -> None:
+        """Expect questions about one sender at one time, for which each tally goes through all the events.
+
+        With ``own_pairs_only``, the index holds just the events that this node sends or receives.
+        """
+        n_chunks = self.resources.memory_bytes // 4 // (24 * CHUNK_EVENTS)
+        self.read = lru_cache(maxsize=n_chunks)(self.read)
+        self._only_of = sender if own_pairs_only else None
 
     def keep(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
         """Return ``make()``, which is called once however many terms and threads ask for ``key``."""
@@ -112,8 +122,11 @@ class History:
                 yield chunk
 
     def events(self) -> Events:
-        """Read all events at once."""
-        if self.network.n_events * _INDEX_BYTES_PER_EVENT > self.resources.memory_bytes:
+        """Read all the events of the index at once."""
+        chunks: Iterator[Events] = map(self.read, self.chunks)
+        if self._only_of is not None:
+            chunks = (_involving(events, self._only_of) for events in chunks)
+        elif self.network.n_events * _INDEX_BYTES_PER_EVENT > self.resources.memory_bytes:
             raise InputError(
                 f"Pair, triad and second-order terms, first contacts and past partners need an index of all "
                 f"{self.network.n_events:,} events, about "
@@ -121,7 +134,7 @@ class History:
                 "Raise the memory setting, or leave those out."
             )
         empty = Events(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
-        return Events(*map(np.concatenate, zip(empty, *map(self.read, self.chunks), strict=True)))
+        return Events(*map(np.concatenate, zip(empty, *chunks, strict=True)))
 
     @property
     def index(self) -> "PairIndex":
@@ -129,6 +142,11 @@ class History:
         from remscale.features.pair_index import PairIndex
 
         return self.keep("index", lambda: PairIndex(self.events(), self.n_nodes))
+
+
+def _involving(events: Events, node: int) -> Events:
+    rows = np.flatnonzero((events.sender == node) | (events.receiver == node))
+    return Events._make(column[rows] if column.size else column for column in events)
 
 
 def _writable(column: Any) -> Values:

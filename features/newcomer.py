@@ -12,6 +12,7 @@ from remscale.features.arrays import Floats, Nodes, Values
 from remscale.features.history import History
 from remscale.features.vectors.mapped import Vectors
 from remscale.pipeline.network import Network, Sets
+from remscale.pipeline.resources import Resources
 
 
 class _WithVector(Vectors):
@@ -44,8 +45,9 @@ class WithNewcomer(History):
         time: float,
         vector: Values | None,
         classes: Sequence[str],
+        resources: Resources | None,
     ) -> None:
-        super().__init__(network, vectors and _WithVector(vectors, network.n_nodes, vector))
+        super().__init__(network, vectors and _WithVector(vectors, network.n_nodes, vector), resources)
         self.n_nodes, self._time, self._classes = network.n_nodes + 1, time, sorted(set(classes))
 
     def node_column(self, column: str) -> pa.ChunkedArray:

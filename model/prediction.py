@@ -18,6 +18,7 @@ from remscale.features.terms import build_term, check_terms
 from remscale.features.whole_sets import WholeSets
 from remscale.model.evaluation.ranking import Scorer
 from remscale.pipeline.network import Network
+from remscale.pipeline.resources import Resources
 
 if TYPE_CHECKING:
     from remscale.features.vectors.mapped import Vectors
@@ -35,6 +36,7 @@ def predict(
     classes: Sequence[str] = (),
     time: float | None = None,
     k: int = 10,
+    resources: Resources | None = None,
 ) -> dict[str, Values]:
     """Score the sender's whole risk set, and return ``rank``, ``receiver`` and ``score`` for the best ``k``.
 
@@ -47,7 +49,7 @@ def predict(
     if sender is not None and (vector is not None or classes):
         raise InputError("Give a known sender, or a new node's text and classes, but not both.")
     check_terms(statistics, sample.plugins)
-    history, ids = History(network, vectors), network.nodes("id")
+    history, ids = History(network, vectors, resources), network.nodes("id")
     node = network.n_nodes if sender is None else pc.index(ids, sender).as_py()
     if node < 0:
         raise InputError(f"No node has the id {sender!r}. {suggest(str(sender), ids[-5000:].to_pylist())}")
@@ -58,9 +60,10 @@ def predict(
     elif time is None:
         time = float(just_after(max(history.read(history.chunks[-1]).time[-1], history.entry[-1])))
     if sender is None:
-        history = WithNewcomer(network, vectors, time, vector, classes)
+        history = WithNewcomer(network, vectors, time, vector, classes, resources)
 
     terms = {statistic: build_term(statistic, history) for statistic in statistics}
+    history.prepare_for(node, own_pairs_only=not sample.plugins and not any(term.costly for term in terms.values()))
     risk, scorer = (
         RiskSets(history, replace(sample, receiver_choice=True)),
         Scorer(tuple(statistics), fit.score),

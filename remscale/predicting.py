@@ -66,5 +66,6 @@ def top_receivers(
         classes=sorted(set(names)),
         time=None if time is None else network.to_time(time),
         k=k,
+        resources=study.resources,
     )
     return pd.DataFrame(ranked)

@@ -21,7 +21,7 @@ from remscale.features.risk_sets import Cases, RiskSets
 from remscale.features.terms import Term, build_term, check_terms
 from remscale.features.whole_sets import Groups, count_columns
 from remscale.model.evaluation.baselines import SEEN_BEFORE, count_baselines, logistic_baseline
-from remscale.model.evaluation.ranking import Ranks, Scorer, can_factor, rank_cases
+from remscale.model.evaluation.ranking import Ranks, Scorer, can_factor, rank_cases, refuse_hopeless
 from remscale.model.evaluation.result import Evaluation
 from remscale.model.exact.fitting import fit_exact
 from remscale.pipeline.network import Network
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 _TEST_SHARE = 0.2
 _RECENT_SHARE = 0.1  # of the training period, for "recent popularity"
 _ENOUGH_EVENTS, _ENOUGH_SETS = 10_000, 200  # a recall then has a standard error of about 0.005 at most
+_FEWEST_SETS = 2
 _CELLS, _CELLS_PER_EVENT = 5e8, 200  # the default budget of members scored, times columns: about as dear as the fit
 
 
@@ -58,6 +59,7 @@ def evaluate(
     training = replace(sample, end=float(np.nextafter(split, -np.inf)))
     additive = all(len(parse_effect(entry).inputs) == 1 for entry in model.terms)
     terms = {statistic: build_term(statistic, risk.history) for statistic in statistics}
+    refuse_hopeless(risk, terms, additive, split, 1 if settings.events else _FEWEST_SETS)
 
     scratch.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=scratch) as folder:
@@ -127,13 +129,13 @@ def _affordable(risk: RiskSets, terms: Mapping[str, Term], scorer: Scorer) -> tu
     budget = _CELLS + _CELLS_PER_EVENT * n_events
     members = float(risk.receives.sum()) * (1.0 if risk.fixed_sender else float(risk.sends.sum()))
     if not can_factor(risk, terms, scorer):
-        return max(2, int(budget / members / count_columns(terms))), n_events
+        return max(_FEWEST_SETS, int(budget / members / count_columns(terms))), n_events
     own = [terms[name] for name in scorer.statistics]
     slots = min(members, n_events * max((20 if t.costly else 2 for t in own if t.scope == "sparse"), default=0))
     # A term that drifts is logged for every member at every time.
     logged = sum(slots if term.scope == "sparse" else n_nodes for term in own if term.drifts)
     n_sets = min(budget / (15 * n_nodes + slots + 20 * logged), risk.history.most_changes / 2 / max(logged, 1))
-    return max(2, int(n_sets)), int(np.clip(budget / n_nodes, 1000, 2 * _ENOUGH_EVENTS))
+    return max(_FEWEST_SETS, int(n_sets)), int(np.clip(budget / n_nodes, 1000, 2 * _ENOUGH_EVENTS))
 
 
 def _draw_cases(risk: RiskSets, split: float, n_events: int, *, least_sets: int, most_sets: int) -> Cases:

@@ -54,6 +54,28 @@ def can_factor(risk: RiskSets, terms: Mapping[str, Term], scorer: Scorer) -> boo
     return scorer.additive and not risk.fixed_sender and not any(t.scope == "dense" for t in own)
 
 
+def refuse_hopeless(risk: RiskSets, terms: Mapping[str, Term], additive: bool, time: float, n_sets: int) -> None:
+    """Before any fit, refuse pair risk sets of which not even ``n_sets``, at ``time``, could be ranked."""
+    if risk.fixed_sender:
+        return
+    at = np.array([time])
+    cells = n_sets * float(risk.sizes(np.zeros(1, np.int32), at)[0]) * count_columns(terms)
+    # Each of these has a new value for every pair that has fired, in every set.
+    decaying = sum(term.scope == "sparse" and term.drifts and not term.costly for term in terms.values())
+    if not additive or any(term.scope == "dense" for term in terms.values()):
+        _refuse_long_sweep(cells, "Leave out interactions and terms that compare two nodes")
+    elif decaying and n_sets * decaying * int(risk.history.index.n_edges(at)[0]) > risk.history.most_changes:
+        _refuse_long_sweep(cells, "Raise the memory setting, use fewer pair terms that decay or count time")
+
+
+def _refuse_long_sweep(cells: float, advice: str) -> None:
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"Ranking would visit {cells:.1e} values, and the limit is {MAX_CELLS:.0e}. {advice}, or set "
+            "receiver_choice = true under [sample]."
+        )
+
+
 def rank_cases(
     risk: RiskSets, terms: Mapping[str, Term], cases: Cases, scorers: Mapping[str, Scorer]
 ) -> dict[str, Ranks]:
@@ -73,11 +95,7 @@ def rank_cases(
                 list(in_threads(rank, pairs, risk.history.resources.workers))
     if swept:
         needed = {name: terms[name] for scorer in swept.values() for name in scorer.statistics}
-        if (cells := groups.size.sum(dtype=float) * count_columns(needed)) > MAX_CELLS:
-            raise InputError(
-                f"Ranking would visit {cells:.1e} values, and the limit is {MAX_CELLS:.0e}. Lower [evaluate] "
-                "events, or set receiver_choice = true under [sample]."
-            )
+        _refuse_long_sweep(groups.size.sum(dtype=float) * count_columns(needed), "Lower [evaluate] events")
         sets = WholeSets(risk, needed, groups.times)
         with progress("Ranking", groups.step.size) as advance:
             for group, (step, sender) in enumerate(zip(groups.step, groups.sender, strict=True)):

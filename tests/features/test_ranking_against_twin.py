@@ -89,6 +89,17 @@ def test_evaluation_trains_before_the_split_and_ranks_after_it(tmp_path, setting
     assert not any((tmp_path / "scratch").iterdir())
 
 
+@pytest.mark.parametrize(("term", "advice"), [("inertia(half_life=2)", "memory"), ("same(team)", "compare two")])
+def test_a_ranking_that_cannot_be_done_is_refused_before_the_fit(tmp_path, monkeypatch, term, advice):
+    monkeypatch.setattr("remscale.model.evaluation.ranking.MAX_CELLS", 10)
+    monkeypatch.setattr("remscale.features.history._BYTES_PER_CHANGE", ONE.memory_bytes // 10)
+    stream = make_stream("repeated")
+    network, model = stream.store(tmp_path), Model(kind="linear", terms=(term,))
+    with pytest.raises(InputError, match=advice):
+        evaluate(network, None, stream.sample, model, Evaluate(), tmp_path / "scratch", ONE)
+    assert not (tmp_path / "scratch").exists()
+
+
 def test_the_ranked_sample_depends_on_the_seed_and_not_on_the_partitions(tmp_path):
     stream, model = (
         make_stream("citation", n=60, n_events=400),
@@ -106,11 +117,15 @@ def test_the_ranked_sample_depends_on_the_seed_and_not_on_the_partitions(tmp_pat
         evaluate(stream.store(tmp_path), None, stream.sample, model, Evaluate(split=99), tmp_path, ONE)
 
 
-def test_prediction_gives_the_best_of_the_senders_risk_set(tmp_path):
-    stream = make_stream(**SETTINGS["first contact"])
+@pytest.mark.parametrize(
+    ("setting", "term"),
+    [("first contact", "sender_indegree"), ("first contact", "log1p(cycle)"), ("repeated", "inertia(half_life=2)")],
+)
+def test_prediction_gives_the_best_of_the_senders_risk_set(tmp_path, setting, term):
+    stream = make_stream(**SETTINGS[setting])
     network, names = (
         stream.store(tmp_path),
-        ("receiver_indegree", "reciprocity", "pair.distance", "sender_indegree"),
+        ("receiver_indegree", "reciprocity", "pair.distance", term),
     )
     fit = fit_exact(network, None, stream.sample, Model(kind="cox", terms=names), ONE)
     sender = int(np.flatnonzero(np.isinf(stream.exit))[0])
