@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from remscale.study import Study
 
+_SCORED_AT_ONCE = 2**16  # few enough for the cache
 _ACCOUNTS = ("nodes", "history_only", "set_aside", "nodes_set_aside")
 
 
@@ -53,7 +54,7 @@ def _as_numbers(name: str, given: Any, codes: dict[str, float] | None) -> NDArra
             raise InputError(f"{name!r} has no level {level!r} in this model. {suggest(str(level), codes)}")
         return np.array([np.nan if level is None else codes[level] for level in names]).reshape(values.shape)
     try:
-        return values.astype(np.float64)
+        return values.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name!r} must hold numbers: {error}.") from None
 
@@ -115,8 +116,12 @@ class Result:
             arrays = np.broadcast_arrays(*given.values())
         except ValueError:
             raise InputError(f"The arrays differ in shape: { {name: x.shape for name, x in given.items()} }.") from None
-        values = {name: array.ravel() for name, array in zip(given, arrays, strict=True)}
-        return np.reshape(self.model.score(values, values.get(TIME)), arrays[0].shape)
+        flat = {name: array.reshape(-1) for name, array in zip(given, arrays, strict=True)}
+        scores = []
+        for first in range(0, max(arrays[0].size if arrays else 0, 1), _SCORED_AT_ONCE):
+            values = {name: x[first : first + _SCORED_AT_ONCE] for name, x in flat.items()}
+            scores.append(self.model.score(values, values.get(TIME)))
+        return np.concatenate(scores).reshape(arrays[0].shape)
 
     def predict(
         self,

@@ -80,6 +80,8 @@ def test_scores_take_names_of_levels_and_arrays_of_any_shape(mail, kind):
     assert scores[1, 0] - scores[0, 0] == pytest.approx(table.estimate["receiver.team[Law]"])
     assert scores[0, 1] - scores[0, 0] == pytest.approx(table.estimate["any(reciprocity)"])
     assert result.score(pd.DataFrame({"receiver.team": ["Law"], "any(reciprocity)": [1], "note": "x"})) == scores[1, 1]
+    many = result.score({"receiver.team": [["HR"], ["Law"]], "any(reciprocity)": np.arange(50_001) % 2})
+    np.testing.assert_allclose(many, scores[:, np.arange(50_001) % 2], atol=1e-12)
     for wrong, message in [
         ({"receiver.team": ["Lwa"], "any(reciprocity)": [0]}, "Did you mean 'Law'"),
         ({"receiver.team": ["HR"] * 2, "any(reciprocity)": [0] * 3}, "differ in shape"),
