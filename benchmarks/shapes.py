@@ -111,11 +111,11 @@ def _calls(events: pa.Table, shape: str, folder: Path) -> dict[str, float]:
     assert result.study
     shards, path = result.study.out / "shards", folder / "model.npz"
     candidates = dict.fromkeys(_keys(shape)["terms"], np.arange(len(events)) % 100.0)
+    seconds["score()"] = sorted(seconds_of(lambda: result.score(candidates)) for _ in range(3))[1]
     calls: dict[str, Callable[[], Any]] = {
         "summary(), effects()": lambda: (str(result.summary()), result.effects()),
         "plot(), saved": lambda: result.plot().savefig(folder / "effects.png"),
         "predict()": lambda: result.predict(_sender(shape)),
-        "score()": lambda: result.score(candidates),
         "save(), load()": lambda: (result.save(path), remscale.load(path)),
         "ShardDataset": lambda: sum(1 for _ in remscale.ShardDataset(shards)),
     }
