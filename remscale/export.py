@@ -75,10 +75,11 @@ def _rows(shards: Shards, ids: pa.Array, group: Group) -> pa.Table:
     names = [column.name for column in shards.columns]
     block = shards.read(group, ["event", "time", "n_members", "sender", "receiver", "offset", *names])
     real = real_members(block["n_members"], shards.members).T
+    padded = not real[:, -1].all()
 
     def flat(values: Any) -> Any:
         rows = np.broadcast_to(np.atleast_2d(values).T, real.shape)
-        return rows.ravel() if real[:, -1].all() else rows[real]
+        return rows[real] if padded else rows.ravel()
 
     ends = {end: flat(block[end]) for end in ("sender", "receiver")}
     columns = {

@@ -1,6 +1,6 @@
 """Rank events within their whole risk sets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -50,8 +50,11 @@ class Ranks(NamedTuple):
 
 def can_factor(risk: RiskSets, terms: Mapping[str, Term], scorer: Scorer) -> bool:
     """Tell whether pairs might be ranked from the scores of their nodes and slots."""
-    own = [terms[name] for name in scorer.statistics]
-    return scorer.additive and not risk.fixed_sender and not any(t.scope == "dense" for t in own)
+    return not risk.fixed_sender and _separable((terms[name] for name in scorer.statistics), scorer.additive)
+
+
+def _separable(terms: Iterable[Term], additive: bool) -> bool:
+    return additive and not any(term.scope == "dense" for term in terms)
 
 
 def refuse_hopeless(risk: RiskSets, terms: Mapping[str, Term], additive: bool, time: float, n_sets: int) -> None:
@@ -62,7 +65,7 @@ def refuse_hopeless(risk: RiskSets, terms: Mapping[str, Term], additive: bool, t
     cells = n_sets * float(risk.sizes(np.zeros(1, np.int32), at)[0]) * count_columns(terms)
     # Each of these has a new value for every pair that has fired, in every set.
     decaying = sum(term.scope == "sparse" and term.drifts and not term.costly for term in terms.values())
-    if not additive or any(term.scope == "dense" for term in terms.values()):
+    if not _separable(terms.values(), additive):
         _refuse_long_sweep(cells, "Leave out interactions and terms that compare two nodes")
     elif decaying and n_sets * decaying * int(risk.history.index.n_edges(at)[0]) > risk.history.most_changes:
         _refuse_long_sweep(cells, "Raise the memory setting, use fewer pair terms that decay or count time")
