@@ -113,7 +113,7 @@ def write_known(
 
     parts = list(in_threads(write, range(0, n_events, _SHARD_EVENTS), workers))
     columns = [Column(name, name) for name in truth]
-    return commit_shards(folder, key, parts, columns, members=1 + controls, dated=False, history_only=0)
+    return commit_shards(folder, key, parts, columns, members=1 + controls, history_only=0)
 
 
 def curves_of(fit: SampledFit, truth: dict[str, Known], column: str = "estimate") -> Floats:

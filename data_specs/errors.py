@@ -1,4 +1,4 @@
-"""The one error that users see without a traceback."""
+"""The errors that users see without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,14 @@ from difflib import get_close_matches
 
 class InputError(Exception):
     """Something that the user can mend. The message says what is wrong, where, and what to do."""
+
+
+class SourceAbsent(InputError):
+    """A file or folder that the study names is not there."""
+
+
+class Busy(InputError):
+    """Another process is writing to the study's folder."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

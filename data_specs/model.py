@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from remscale.data_specs.durations import duration
 from remscale.data_specs.errors import InputError, suggest
 
+SAMPLED_KINDS = ("dream", "spline", "linear")
 EXACT_KINDS = ("cox", "aalen")
 
 # The hidden layers that the DREAM paper compares.
@@ -29,7 +31,7 @@ class Model:
     bands: Literal["sandwich", "bootstrap", "gp", "none"] = "sandwich"
     replicates: int = 200  # of the bootstrap
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    bandwidth: float | None = None  # Aalen: half-width of the smoothing kernel, in the unit of time
+    bandwidth: float | str | None = None  # Aalen: half-width of the smoothing kernel, as a duration
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -38,6 +40,8 @@ class Model:
                 f"model.architecture: {self.architecture!r} is neither a name nor a list of widths. "
                 f"{suggest(self.architecture, ARCHITECTURES)}"
             )
+        if self.bandwidth is not None:
+            duration("model.bandwidth", self.bandwidth, "days")
         rules = {
             "architecture": (
                 1 <= len(self.layers) <= 16 and all(1 <= width <= 4096 for width in self.layers),
@@ -47,7 +51,6 @@ class Model:
             "ridge": (0 <= self.ridge < float("inf"), "0 or more"),
             "lasso": (0 <= self.lasso < float("inf"), "0 or more"),
             "replicates": (20 <= self.replicates <= 2000, "from 20 to 2000"),
-            "bandwidth": (self.bandwidth is None or self.bandwidth > 0, "more than 0"),
             "seed": (self.seed >= 0, "0 or more"),
         }
         for key, (holds, rule) in rules.items():

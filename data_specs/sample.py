@@ -8,7 +8,7 @@ from typing import Literal
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.limits import MAX_CONTROLS
 
-Time = float | datetime | date | str
+Time = int | float | datetime | date | str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +17,8 @@ class Sample:
 
     start: Time | None = None  # events in [start, end] are modelled; a date as `end` includes its whole day
     end: Time | None = None
-    classes: tuple[str, ...] = ()  # senders and risk set: nodes with a class that starts with one of these
+    classes: tuple[str, ...] = ()  # senders and receivers: nodes with a class that starts with one of these
+    sender_classes: tuple[str, ...] = ()  # the same for senders alone
     categories: tuple[str, ...] = ()  # events whose `category` is one of these
     sender_share: float = 1.0  # a seeded share of the senders, for pilot runs
     receiver_choice: bool = False  # hold the sender fixed; always so for citations

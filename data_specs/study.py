@@ -1,24 +1,26 @@
 """A study: its data, its sample and its model. ``docs/study.md`` describes each key."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 from zoneinfo import available_timezones
 
+from remscale.data_specs.durations import TimeUnit
 from remscale.data_specs.errors import InputError, suggest
+from remscale.data_specs.limits import MAX_CONTROLS
 from remscale.data_specs.model import Model
 from remscale.data_specs.patents import CLASS_LEVELS, PATENT_FORMATS, PatentType
 from remscale.data_specs.sample import Evaluate, Sample
+from remscale.data_specs.spelling import LAYOUT_KEYS, Spelling
 
 Source = Any  # a path to a file or folder, a glob, or a table with the Arrow stream interface
 SOURCE_KEYS = ("source", "updates", "nodes", "vectors", "pairs", "changes")
-EVENT_COLUMNS = ("sender", "receiver", "time", "weight", "cluster", "category")
-NODE_COLUMNS = ("id", "entry", "exit", "text", "classes", "mode")
+TABLE_KEYS = ("source", "nodes", "vectors", "pairs", "changes")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Data:
+class Data(Spelling):
     """The ``[data]`` table: where the rows are, and what they mean."""
 
     source: Source
@@ -28,20 +30,17 @@ class Data:
     vectors: Source = None
     pairs: Source = None
     changes: Source = None
-    columns: dict[str, str | tuple[str, ...]] = field(default_factory=dict)
+    spelling: dict[str, Spelling] = field(default_factory=dict)  # by one of TABLE_KEYS
     where: dict[str, str | int | tuple[str | int, ...]] = field(default_factory=dict)
     two_mode: bool = False
     infer_entry: bool = False
+    cite_same_time: bool = False  # a citing node may cite one that enters at the same time
     recipient_separator: str | None = None
     control_suffix: str | tuple[str, ...] = "_2"
     ignore_case: bool | None = None  # of ids; None: it counts, unless e-mail addresses differ in it alone
-    # How a table is spelt, where the file does not settle it.
-    header: tuple[str, ...] = ()
-    sheet: str | None = None
-    encoding: str | None = None
-    decimal: Literal[".", ","] | None = None
-    date_format: str | None = None
     time_zone: str = "UTC"
+    time_unit: TimeUnit | None = None  # of times that are numbers
+    time_origin: int = 0  # taken off times that are whole numbers, before they become floats
     # Patent formats.
     updates: Source = None
     types: tuple[PatentType, ...] = ("utility",)
@@ -50,12 +49,12 @@ class Data:
     class_level: Literal["section", "class", "subclass", "group"] = "class"
 
     def __post_init__(self) -> None:
-        known = (*EVENT_COLUMNS, *NODE_COLUMNS)
-        for name in self.columns.keys() - known:
-            raise InputError(f"[data] columns has no key {name!r}. {suggest(name, known)}")
-        for name in self.columns:
-            if not self.names_of(name) or (name != "receiver" and len(self.names_of(name)) > 1):
-                raise InputError(f"[data] columns: give one name for {name!r}. Only the receiver may have several.")
+        super().__post_init__()
+        for table in self.spelling:
+            if table not in TABLE_KEYS:
+                raise InputError(f"[data.spelling] has no table {table!r}. {suggest(table, TABLE_KEYS)}")
+        if not 1 <= len(self.suffixes) <= MAX_CONTROLS or not all(self.suffixes):
+            raise InputError(f"[data] control_suffix needs 1 to {MAX_CONTROLS} suffixes, none of them empty.")
         if self.time_zone != "UTC" and self.time_zone not in available_timezones():
             raise InputError(f'[data] time_zone cannot be {self.time_zone!r}. Give a name such as "Europe/Paris".')
         if self.kind == "citation" and self.two_mode:
@@ -67,19 +66,25 @@ class Data:
         if self.where and self.is_patents:
             raise InputError("[data] where is for tables. Filter patents with `types` and the [sample] keys.")
 
-    def names_of(self, role: str) -> list[str]:
-        """List the names that the study gives to a column."""
-        names = self.columns.get(role, ())
-        return [names] if isinstance(names, str) else list(names)
+    def spelling_of(self, table: str) -> Spelling:
+        """Give the keys that hold for one of ``TABLE_KEYS``: its own, over those of ``[data]``."""
+        keys: dict[str, Any] = {k: v for k, v in self.stated().items() if table == "source" or k not in LAYOUT_KEYS}
+        own = self.spelling.get(table, Spelling())
+        return Spelling(**keys | own.stated() | {"columns": self.columns | own.columns})
+
+    def without_sources(self) -> "Data":
+        """Keep what decides how files are read, and drop where they are."""
+        nowhere: dict[str, Any] = dict.fromkeys(SOURCE_KEYS)
+        return replace(self, **nowhere)
 
     @property
     def kind(self) -> str:
         return self.network or "citation"
 
     @property
-    def spelling(self) -> tuple[Any, ...]:
-        """What decides how the ids and numbers of any table are read."""
-        return self.is_patents, self.columns, self.ignore_case, self.sheet, self.encoding, self.decimal
+    def suffixes(self) -> list[str]:
+        """The suffix of each control's columns in a wide case-control table."""
+        return [self.control_suffix] if isinstance(self.control_suffix, str) else list(self.control_suffix)
 
     @property
     def is_patents(self) -> bool:
@@ -95,6 +100,8 @@ class Embedding:
     """The ``[embedding]`` table."""
 
     model: str = "sentence-transformers/all-MiniLM-L6-v2"  # a name on the hub, or a folder
+    revision: str | None = None  # on the hub; None: that of the study's vectors, or else the latest
+    prompt: str | None = None  # put before each text; None: the model's own default
     cache: Path = field(default_factory=_default_cache)  # shared between studies
 
 
@@ -127,9 +134,10 @@ class Settings:
 
     def __post_init__(self) -> None:
         level = self.data.class_level
-        for prefix in self.sample.classes if self.data.is_patents else ():
-            if len(prefix) > CLASS_LEVELS[level]:
-                raise InputError(
-                    f"[sample] classes has {prefix!r}, which is finer than [data] class_level = {level!r}. "
-                    "Set a finer class_level."
-                )
+        for key in ("classes", "sender_classes") if self.data.is_patents else ():
+            for prefix in getattr(self.sample, key):
+                if len(prefix) > CLASS_LEVELS[level]:
+                    raise InputError(
+                        f"[sample] {key} has {prefix!r}, which is finer than [data] class_level = {level!r}. "
+                        "Set a finer class_level."
+                    )

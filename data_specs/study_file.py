@@ -8,7 +8,10 @@ from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
+from remscale.data_specs.applicability import check_applicable
 from remscale.data_specs.errors import InputError, suggest
+from remscale.data_specs.model import EXACT_KINDS, SAMPLED_KINDS
+from remscale.data_specs.spelling import Spelling
 from remscale.data_specs.study import SOURCE_KEYS, Settings
 
 KEYS = {table: [key.name for key in fields(kind)] for table, kind in get_type_hints(Settings).items()}
@@ -44,6 +47,7 @@ def check_settings(tables: dict[str, Any], base: Path) -> Settings:
             paths[key] = anchor(value)
         elif not hasattr(value, "__arrow_c_stream__") and (value is not None or key == "source"):
             raise InputError(f"[data] {key} must be one path or glob, or a data frame.")
+    check_applicable(settings)
     model = settings.embedding.model
     return replace(
         settings,
@@ -73,6 +77,10 @@ def _home_of(key: str) -> str:
 def _explain(error: Any) -> str:
     table, *keys = error["loc"]
     place = f"[{table}] {keys[0]}" if keys else f"[{table}]"
+    if keys[:1] == ["spelling"] and len(keys) > 2:
+        place = f"[data.spelling.{keys[1]}] {keys[2]}"
+        if error["type"] == "unexpected_keyword_argument":
+            return f"{place} is no such key. {suggest(keys[2], (key.name for key in fields(Spelling)))}"
     if error["type"] == "missing":
         return f"{place} is missing. Add it."
     if error["type"] == "literal_error":
@@ -89,6 +97,8 @@ def sort_keys(keys: dict[str, Any]) -> dict[str, dict[str, Any]]:
         if key in KEYS and isinstance(value, dict):
             tables.setdefault(key, {}).update(value)
             continue
+        if key == "model" and str(value).lower() in (*SAMPLED_KINDS, *EXACT_KINDS):
+            raise InputError(f'`model` names the embedding model. Write kind="{str(value).lower()}".')
         homes = [table for table, known in KEYS.items() if key in known]
         if not homes:
             raise InputError(
@@ -105,6 +115,8 @@ def toml_value(value: Any) -> str:
     >>> print(toml_value({"type": ["a", "b"]}))
     { "type" = ["a", "b"] }
     """
+    if isinstance(value, Spelling):
+        value = value.stated()
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{toml_value(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False, default=str)

@@ -5,11 +5,15 @@ import unicodedata
 
 import pyarrow as pa
 
+# What R, pandas, spreadsheets and databases write for a missing value.
+MISSING_WORDS = ("NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N")
+
 SENDS, RECEIVES = 1, 2  # bits of a node's mode
 
 # In the order (time, id bytewise); a node's position in that order is its number.
-# Attributes follow, named ATTRIBUTE + name: float64 if every value is a number, and text otherwise.
-ATTRIBUTE = "attribute:"
+# Attributes follow, named ATTRIBUTE + name: float64 if every value is a number, and text otherwise. Where distinct
+# values are one float, as 1.1 and 1.10 or two 64-bit codes are, SPELT + name holds their text as well.
+ATTRIBUTE, SPELT = "attribute:", "spelt:"
 NODES = pa.schema(
     {
         "id": pa.string(),
@@ -35,7 +39,8 @@ EVENTS = pa.schema(
 )
 
 # Distinct references that each sender lists among the rows of one partition, set-aside ones included.
-REFERENCES = pa.schema({"sender": pa.int32(), "count": pa.int32()})
+# `time` exists where citations have times of their own; otherwise all are listed at the sender's entry.
+REFERENCES = pa.schema({"sender": pa.int32(), "count": pa.int32(), "time": pa.float64()})
 
 # One row for each modelled event. For member j (0 is the case) there follow `receiver#j`, `column#j` for each
 # column, and, where they are not all the same or all zero, `sender#j` and `offset#j`.

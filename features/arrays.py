@@ -52,6 +52,15 @@ def distinct(values: Values) -> Values:
     return ordered[run_starts(ordered)]
 
 
+def window_start(time: Any, window: float) -> Any:
+    """Give the earliest time that lies in the window before ``time``.
+
+    Times such as hours, held in days, are rounded, and so is the window. The margin covers those errors, so that an
+    event exactly one window earlier always counts.
+    """
+    return time - (window + 2.0**-52 * (abs(time) + 2 * window))
+
+
 def just_after(time: Any) -> Any:
     """Return the next representable time, so that ``u < t`` can be written ``just_after(u) <= t``."""
     return np.nextafter(time, np.inf)

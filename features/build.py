@@ -14,23 +14,23 @@ import pyarrow as pa
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.sample import Sample
+from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.features.arrays import Floats, Nodes, Values, run_starts
 from remscale.features.history import CHUNK_EVENTS, History, Rows
 from remscale.features.risk_sets import NOTHING_MODELLED, RiskSets
 from remscale.features.sampling import Sampler
-from remscale.features.terms import Term, build_term, check_terms, code_digest, columns_of
+from remscale.features.terms import Term, build_term, check_terms, columns_of, find_reads
 from remscale.pipeline.execution import count_workers, run_tasks
 from remscale.pipeline.folder import Folder, Part, digest
 from remscale.pipeline.network import Network
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.shards import Block, Column, Shards, commit_shards, write_shard
+from remscale.pipeline.shards import Block, Column, Shards, check_names, commit_shards, write_shard
 
 if TYPE_CHECKING:
     from remscale.features.vectors.mapped import Vectors
 
 log = logging.getLogger(__name__)
 
-_RECIPE_VERSION = 1  # raise it when the rows of an unchanged study would change
 _SHARD_CELLS = 2**25  # members times columns, which bounds a task's memory
 _BATCH_MEMBERS = 2**17  # so that the arrays of one batch stay in the processor's cache
 _CACHED_NODES = 2**19
@@ -181,6 +181,7 @@ def build_shards(
     workshop = _Workshop(job)
     terms = {statistic: build_term(statistic, workshop.history) for statistic in statistics}
     columns = [column for statistic, built in terms.items() for column in columns_of(statistic, built)]
+    check_names(columns)
     plans = _plan(workshop.history, sample, terms, columns)
     missing = [plan for plan in plans if not folder.find(plan.name)]
 
@@ -206,7 +207,7 @@ def build_shards(
         shards,
         columns,
         members=sample.controls + 1,
-        dated=network.dated,
+        clock=network.clock,
         history_only=network.n_events - sum(part.info["events"] for part in shards),
         other_parts=[
             *(part for part in parts if not part.info["events"]),
@@ -231,14 +232,17 @@ def _run(workshop: _Workshop, plans: list[_Plan]) -> list[list[str]]:
 def _plan(history: History, sample: Sample, terms: dict[str, Term], columns: list[Column]) -> list[_Plan]:
     network = history.network
     start, end = network.period(sample)
+    reads = find_reads(list(terms), sample.plugins, network, history.vectors)
     settings = digest(
-        _RECIPE_VERSION,
+        STAGE_VERSIONS["features"],
         [network.kind, network.dated, network.two_mode, network.entry_inferred, network.event_columns],
         replace(sample, start=None, end=None, plugins=()),
         [(column.name, column.levels is None) for column in columns],
-        code_digest(terms),
+        reads.digest,
     )
     inputs = [digests for built in terms.values() if (digests := built.digests())]
+    if reads.vectors and history.vectors:
+        inputs.append(history.vectors.digests)
     most = min(CHUNK_EVENTS, max(1, _SHARD_CELLS // ((sample.controls + 1) * (len(columns) + 4))))
     plans = []
     for chunk in history.between(start, end):

@@ -7,15 +7,22 @@ from llvmlite import ir
 from numba import extending, njit, types
 from numba.core import cgutils
 
+from remscale.data_specs.versions import package_digest
+
 
 def _compiler(**options: Any) -> Any:
     options |= {"nogil": True, "error_model": "numpy"}
 
     def compile_lazily(function: Callable[..., Any]) -> Any:
         try:
-            return njit(cache=True, **options)(function)
+            compiled = njit(cache=True, **options)(function)
         except RuntimeError:  # neither the package's folder nor the user's cache can be written
             return njit(**options)(function)
+        # Numba stamps a cached kernel with its own file alone, though it compiles in the constants and the kernels
+        # of other files. It has no public way to give one function another stamp.
+        if extending.is_jitted(compiled):
+            compiled._cache._cache_file._source_stamp = package_digest()
+        return compiled
 
     return compile_lazily
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.tables import canonical
 from remscale.features.arrays import Floats, Nodes, Values
 from remscale.pipeline.folder import Folder
 from remscale.pipeline.network import Network, Sets
@@ -69,13 +70,14 @@ class History:
         self.resources = resources or Resources()
         self.most_changes = min(self.resources.memory_bytes // _BYTES_PER_CHANGE, 2**30)  # that may be listed
         self.n_nodes = network.n_nodes
-        self.time_unit = "days" if network.dated else "time"
+        self.time_unit = network.clock.unit or "time"
         self.chunks = [
             chunk
             for number, partition in enumerate(network.partitions)
             for chunk in Rows(number, 0, partition.n_events).split(CHUNK_EVENTS)
         ]
         self.saved_states: set[str] = set()
+        self.kinds_built: set[Any] = set()  # the class of each term that was built on this history
         self.read = lru_cache(maxsize=8)(partial(_read_events, network))
         self._only_of: int | None = None
         self._kept: dict[Hashable, Any] = {}
@@ -103,6 +105,7 @@ class History:
 
     def node_array(self, column: str) -> Values:
         """Read ``time``, ``exit``, ``key``, ``mode`` or a numeric attribute, by node number."""
+        self.network.require_sound("nodes", canonical(column))
         return self.keep(("nodes", column), lambda: _writable(self.node_column(column)))
 
     @property
@@ -112,6 +115,7 @@ class History:
 
     def sets(self, column: str) -> Sets:
         """Read ``classes``, or an attribute split on ``;``."""
+        self.network.require_sound("nodes", canonical(column))
         return self.keep(("sets", column), lambda: self.network.node_sets(column))
 
     def between(self, start: float, end: float) -> Iterator[Rows]:

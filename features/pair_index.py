@@ -2,7 +2,6 @@
 
 An *edge* is an ordered pair with at least one event. Edges are numbered by their first event, and each
 node lists its edges in that order, so those that exist at a given time are a prefix of its list.
-Numba's cache notices edits only to a kernel's own file, so the kernels that share helpers live together.
 """
 
 import threading
@@ -10,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from remscale.features.arrays import Floats, Ints, Nodes, offsets_of, run_starts
+from remscale.features.arrays import Floats, Ints, Nodes, offsets_of, run_starts, window_start
 from remscale.features.compiled import inline_kernel, kernel, prefetch
 from remscale.features.history import Events
 
 OUT, IN = 0, 1  # a node's edges as their sender; as their receiver
 _AHEAD = 16
+_window_start = inline_kernel(window_start)
 
 
 class Graph(NamedTuple):
@@ -119,7 +119,7 @@ def _total(series: Series, key: int, time: float) -> float:
     if series.half_life < np.inf:
         total *= np.exp2((series.time[stop - 1] - time) / series.half_life)
     elif series.window < np.inf:
-        first = _first_not_below(series.time, low, stop, time - series.window)
+        first = _first_not_below(series.time, low, stop, _window_start(time, series.window))
         if first > low:
             total -= series.total[first - 1]
     return total
@@ -144,7 +144,7 @@ def _common(
     if other_high - other_low < high - low:
         low, high, from_a, from_b, b = other_low, other_high, from_b, from_a, a
     # Later events decide which list is the shorter. Adding in fixed point, as whole and fractional
-    # parts, makes the sum the same in either order.
+    # parts, makes the sum the same in either order. Rounding up keeps a tiny sum from being zero.
     whole = fraction = 0.0
     for place in range(low, high):
         edge, between = graph.edges[from_a, place], graph.neighbours[from_a, place]
@@ -156,7 +156,7 @@ def _common(
             value = first * second if product else min(first, second, cap)
             high_part = np.floor(value * 2.0**16)
             whole += high_part
-            fraction += np.floor((value * 2.0**16 - high_part) * 2.0**36)
+            fraction += np.ceil((value * 2.0**16 - high_part) * 2.0**36)
     return (whole + fraction * 2.0**-36) * 2.0**-16
 
 

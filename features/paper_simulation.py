@@ -100,7 +100,7 @@ class PaperSimulation:
             for first in range(0, n_events, _SHARD_EVENTS)
         ]
         columns = [Column(name, name) for name in self.truth]
-        return commit_shards(folder, key, parts, columns, members=1 + self.controls, dated=False, history_only=0)
+        return commit_shards(folder, key, parts, columns, members=1 + self.controls, history_only=0)
 
     def _generator(self, *key: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))

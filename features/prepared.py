@@ -1,7 +1,7 @@
 """Turn prepared case-control rows into shards."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,14 @@ from numpy.typing import NDArray
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.sample import Sample
 from remscale.data_specs.tables import ATTRIBUTE, canonical
+from remscale.data_specs.versions import STAGE_VERSIONS
+from remscale.features.arrays import run_starts
 from remscale.features.terms.wrappers import WRAPPERS, wrap
 from remscale.pipeline.folder import Folder, digest
 from remscale.pipeline.network import Network
-from remscale.pipeline.shards import GROUP_EVENTS, Block, Column, Shards, commit_shards, write_shard
+from remscale.pipeline.shards import Block, Column, Shards, check_names, commit_shards, write_shard
+
+_SHARD_ROWS = 2**19  # cases and controls
 
 
 def _parse(statistic: str, known: Sequence[str]) -> tuple[list[str], str]:
@@ -28,69 +32,80 @@ def _parse(statistic: str, known: Sequence[str]) -> tuple[list[str], str]:
     if wrapped := re.fullmatch(rf"({'|'.join(WRAPPERS)})\s*\((.*)\)", statistic):
         wrappers, name = _parse(wrapped[2].strip(), known)
         return [*wrappers, wrapped[1]], name
-    raise InputError(f"Term {statistic!r} is no column that has a control's twin. {suggest(statistic, known)}")
+    raise InputError(f"Term {statistic!r} is no column of both the cases and the controls. {suggest(statistic, known)}")
 
 
-def _levels(file: pq.ParquetFile, names: list[str]) -> tuple[str, ...] | None:
-    if not any(pa.types.is_string(file.schema_arrow.field(name).type) for name in names):
+def _levels(file: pq.ParquetFile, name: str) -> tuple[str, ...] | None:
+    if not pa.types.is_string(file.schema_arrow.field(name).type):
         return None
-    values = (pc.unique(column.cast(pa.string())).drop_null().to_pylist() for column in file.read(names).columns)
-    return tuple(sorted(set().union(*values)))
+    return tuple(sorted(pc.unique(file.read([name])[name]).drop_null().to_pylist()))
 
 
-def _values(cells: list[pa.Array], column: Column, wrappers: list[str]) -> NDArray[np.float64]:
+def _values(cells: pa.ChunkedArray, column: Column, wrappers: list[str]) -> NDArray[np.float64]:
     if column.levels is not None:
         if wrappers:
             raise InputError(
                 f"Term {column.name!r} needs numbers, but its column holds text such as {column.levels[-1]!r}."
             )
-        cells = [pc.index_in(cell.cast(pa.string()), pa.array(column.levels)) for cell in cells]
-    values = np.array([cell.to_numpy(zero_copy_only=False) for cell in cells], np.float64)
+        cells = pc.index_in(cells, pa.array(column.levels))
+    values = cells.to_numpy().astype(np.float64)
     for wrapper in wrappers:
         values = wrap(wrapper, values, column.name)
     return values
 
 
+def _whole_strata(file: pq.ParquetFile, step: int) -> Iterator[pa.Table]:
+    """Read about ``step`` rows at a time, never splitting a case from its controls."""
+    pending = file.schema_arrow.empty_table()
+    for batch in file.iter_batches(step):
+        rows = pa.concat_tables([pending, pa.table(batch)])
+        last = np.flatnonzero(run_starts(rows["event"].to_numpy()))[-1]
+        if batch.num_rows < step:
+            last = rows.num_rows
+        pending = rows.slice(last)
+        yield rows.slice(0, last)
+    yield pending
+
+
 def shards_of_prepared(network: Network, sample: Sample, statistics: Sequence[str], root: Path, *, key: str) -> Shards:
     """Commit shards for the rows in ``sample``'s period. With no ``statistics``, all columns are taken."""
-    if sample != Sample(start=sample.start, end=sample.end, seed=sample.seed, controls=sample.controls):
-        raise InputError("Case-control rows are sampled already: of [sample], only start and end apply to them.")
-    if not network.snapshot.content["timed"] and (sample.start, sample.end) != (None, None):
+    content = network.snapshot.content
+    if not content["timed"] and (sample.start, sample.end) != (None, None):
         raise InputError('[sample] start and end need a column of times. Name it: columns = { time = "day" }.')
     start, end = network.period(sample)
-    folder, (path,) = Folder(root, "shards"), network.paths("rows")
+    folder, (path,), members = Folder(root, "shards"), network.paths("rows"), content["members"] or 1
     file = pq.ParquetFile(path)
-    stored = file.schema_arrow.names
     parsed = {statistic: _parse(statistic, network.attributes) for statistic in statistics or network.attributes}
-    members = sum(name.startswith(f"{ATTRIBUTE}{network.attributes[0]}#") for name in stored)
-    sources = {s: [f"{ATTRIBUTE}{name}#{j}" for j in range(members)] for s, (_, name) in parsed.items()}
-    columns = [Column(statistic, statistic, levels=_levels(file, names)) for statistic, names in sources.items()]
+    for _, name in parsed.values():
+        network.require_sound("prepared", name)
+    columns = [Column(own, own, levels=_levels(file, ATTRIBUTE + name)) for own, (_, name) in parsed.items()]
+    check_names(columns)
 
-    def write(batch: pa.RecordBatch, target: Path) -> dict[str, Any]:
-        def nodes(end: str) -> NDArray[np.int32]:
-            unknown = np.full(batch.num_rows, -1, np.int32)
-            return np.array(
-                [batch[f"{end}#{j}"] if f"{end}#{j}" in stored else unknown for j in range(members)], np.int32
-            )
-
+    def write(rows: pa.Table, target: Path) -> dict[str, Any]:
+        first = np.flatnonzero(run_starts(rows["event"].to_numpy()))
+        n_members, member = np.diff(first, append=rows.num_rows), np.arange(members)[:, None]
+        row = first + member * (member < n_members)  # (members, events); padding repeats the case
+        sender = rows["sender"].to_numpy()[row]
         block = Block(
-            **{name: batch[name].to_numpy() for name in ("event", "time", "cluster")},
-            risk_set_size=np.zeros(batch.num_rows, np.int64),
-            n_members=np.full(batch.num_rows, members, np.int16),
-            sender=nodes("sender")[: members if "sender#1" in stored else 1],
-            receiver=nodes("receiver"),
-            offset=None,
-            values={c.name: _values([batch[n] for n in sources[c.name]], c, parsed[c.name][0]) for c in columns},
+            **{name: rows[name].to_numpy()[first] for name in ("event", "time", "cluster")},
+            risk_set_size=np.zeros(first.size, np.int64),
+            n_members=n_members.astype(np.int16),
+            sender=sender[:1] if (sender == sender[0]).all() else sender,
+            receiver=rows["receiver"].to_numpy()[row],
+            offset=rows["offset"].to_numpy()[row] if "offset" in rows.schema.names else None,
+            values={c.name: _values(rows[ATTRIBUTE + parsed[c.name][1]], c, parsed[c.name][0])[row] for c in columns},
         )
         return write_shard(target, block)
 
+    # Strata of unequal sizes are padded to the largest.
+    step = max(2 * members, _SHARD_ROWS * file.metadata.num_rows // max(1, members * content["strata"]))
     parts = []
-    for number, batch in enumerate(file.iter_batches(4 * GROUP_EVENTS)):
-        time = batch["time"].to_numpy()
-        if (modelled := batch.filter((start <= time) & (time <= end))).num_rows:
-            name = f"shard-{digest(Path(path).name, number, start, end, list(parsed))}.parquet"
-            parts.append(folder.write(name, partial(write, modelled)))
+    for number, rows in enumerate(_whole_strata(file, step)):
+        time = rows["time"].to_numpy()
+        if (modelled := rows.filter((start <= time) & (time <= end))).num_rows:
+            recipe = digest(STAGE_VERSIONS["features"], Path(path).name, number, start, end, list(parsed))
+            parts.append(folder.write(f"shard-{recipe}.parquet", partial(write, modelled)))
     if not parts:
         raise InputError("No case-control row is left to model. Check the file, and start and end in [sample].")
-    outside = file.metadata.num_rows - sum(part.info["events"] for part in parts)
-    return commit_shards(folder, key, parts, columns, members=members, dated=network.dated, history_only=outside)
+    outside = content["strata"] - sum(part.info["events"] for part in parts)
+    return commit_shards(folder, key, parts, columns, members=members, clock=network.clock, history_only=outside)

@@ -16,7 +16,7 @@ from remscale.features.history import History, Rows
 from remscale.features.spans import Spans
 
 NOTHING_MODELLED = (
-    "No event is modelled: all {:,} only build history. Check start, end, classes, categories and "
+    "No event is modelled: all {:,} only build history. Check start, end, classes, sender_classes, categories and "
     "sender_share under [sample]."
 )
 
@@ -51,14 +51,15 @@ class RiskSets:
         if sample.categories and "category" not in network.event_columns:
             raise InputError("[sample] categories needs a `category` column in the events.")
 
-        self.sends = self.receives = self._in_field()
+        self.receives = self._in_classes("classes")
+        self.sends = self.receives & self._in_classes("sender_classes")
         if network.two_mode:
             mode = history.node_array("mode")
             self.sends, self.receives = self.sends & (mode & SENDS > 0), self.receives & (mode & RECEIVES > 0)
         if sample.sender_share < 1:
             drawn = uniform(sample.seed, SENDER_SHARE, history.node_array("key"))
             self.sends = self.sends & (drawn < sample.sender_share)
-        self._strict = self.citation or network.entry_inferred
+        self._strict = (self.citation and not network.cite_same_time) or network.entry_inferred
         self._everyone = bool(self.sends.all() and self.receives.all())
         self.arrival = just_after(history.entry) if self._strict else history.entry
         self.exit = history.node_array("exit")
@@ -162,13 +163,14 @@ class RiskSets:
                 break
         return repeats
 
-    def _in_field(self) -> Flags:
-        if not self.sample.classes:
+    def _in_classes(self, key: str) -> Flags:
+        """Mark the nodes that have a class with one of the prefixes under ``key``; all nodes if there is none."""
+        if not (prefixes := tuple(getattr(self.sample, key))):
             return np.ones(self.history.n_nodes, bool)
         sets = self.history.sets("classes")
-        for prefix in self.sample.classes:
+        for prefix in prefixes:
             if not any(level.startswith(prefix) for level in sets.levels):
                 hint = suggest(prefix, sorted(sets.levels)) if sets.levels else "The nodes have no classes."
-                raise InputError(f"[sample] classes has {prefix!r}, with which no class starts. {hint}")
-        wanted = np.array([level.startswith(tuple(self.sample.classes)) for level in sets.levels], bool)
+                raise InputError(f"[sample] {key} has {prefix!r}, with which no class starts. {hint}")
+        wanted = np.array([level.startswith(prefixes) for level in sets.levels], bool)
         return np.diff(offsets_of(wanted[sets.codes])[sets.offsets]) > 0

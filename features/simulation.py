@@ -11,6 +11,7 @@ from remscale.data_specs.tables import ATTRIBUTE, canonical
 from remscale.features.arrays import Floats, just_after
 from remscale.features.history import Events, History
 from remscale.features.terms import Term, build_term, check_terms
+from remscale.pipeline.clock import Clock
 from remscale.pipeline.network import Network, Partition
 
 Coefficient = float | Callable[[float], float]
@@ -24,7 +25,8 @@ class _Roster(Network):
     """Nodes held in memory, all present from time 0, in place of a store."""
 
     def __init__(self, nodes: pa.Table, kind: str) -> None:
-        self.kind, self.dated, self.two_mode, self.entry_inferred = kind, False, False, False
+        self.kind, self.clock, self.two_mode, self.entry_inferred = kind, Clock(), False, False
+        self.spelt, self.faults = [], {}
         self.attributes = [canonical(name) for name in nodes.column_names[2:]]
         self.event_columns, self.n_nodes, self.n_events = [], nodes.num_rows, 0
         self._nodes = nodes.rename_columns(["id", "time", *(ATTRIBUTE + name for name in self.attributes)])

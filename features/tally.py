@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from remscale.features.arrays import Floats, Nodes
+from remscale.data_specs.versions import STAGE_VERSIONS
+from remscale.features.arrays import Floats, Nodes, window_start
 from remscale.features.compiled import kernel
 from remscale.features.history import Events, History
 from remscale.pipeline.folder import digest
@@ -80,7 +81,7 @@ class Tally:
         out = np.empty(node.size)
         if not node.size:
             return out
-        time = time - self._lag if self._lag else time
+        time = window_start(time, self._lag) if self._lag else time
         if time[0] < self._now:
             self._restart(time[0])
         self._now, query, chunks = np.inf, 0, self._history.chunks
@@ -129,4 +130,5 @@ class Tally:
 
     def _name(self, number: int) -> str:
         before = self._history.network.partitions[number - 1].digest
-        return f"state-{digest(before, self._side, self._latest, self._weighted, self._half_life)}.npy"
+        recipe = STAGE_VERSIONS["features"], before, self._side, self._latest, self._weighted, self._half_life
+        return f"state-{digest(recipe)}.npy"

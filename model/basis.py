@@ -163,7 +163,7 @@ def _bend_columns(axis: Axis, weights: Floats, count: int) -> tuple[Floats, Floa
 def _curve_block(term: Term, weights: Floats, n_bends: int) -> Block:
     (axis,) = term.axes
     if axis.levels is not None:
-        columns, bends = np.eye(len(weights))[:, 1:] - weights[1:], np.zeros(0)
+        columns, bends = (np.eye(len(weights)) - weights)[:, axis.others], np.zeros(0)
         shapes, names = np.zeros((columns.shape[1], 0)), dict(enumerate(term.names[: columns.shape[1]]))
     else:
         columns, lengths, bends = _bend_columns(axis, weights, n_bends)

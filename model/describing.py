@@ -84,6 +84,7 @@ def describe(likelihood: Likelihood, plan: Plan, totals: Floats, settings: Model
         "degrees_of_freedom": degrees,
         "missing": missing,
         "notes": notes,
+        "time_origin": next((a.origin for t in design.terms for a in t.axes if a.origin is not None), None),
         "trendless": [term.label for term in design.terms if term.trendless],
         "bands": settings.bands,
         "clustered_by": "event" if encoder.by_event else "cluster",
@@ -117,8 +118,8 @@ def _coefficient(
 ) -> dict[str, Any]:
     """Read the coefficient at ``index``, whose basis column is ``column``, from the term's ``own`` cells."""
     cell, scale = int(column.argmax()), 1.0
-    # In a table, a level is measured from the first level, and "missing" from the mean.
-    value = own[cell] - (own[0] if term.form == "curve" and cell < term.shape[0] else 0)
+    # In a table, a level is measured from the reference, and "missing" from the mean.
+    value = own[cell] - (own[term.axes[0].reference] if term.form == "curve" and cell < term.shape[0] else 0)
     if term.form == "curve" and name == term.label:
         gap = np.ptp(term.axes[0].knots)
         value, scale = value / gap, (column[1] - column[0]) / gap

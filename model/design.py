@@ -55,9 +55,9 @@ class Term:
 
     @property
     def names(self) -> list[str]:
-        """Name the coefficients of a linear or categorical term. The first level is the reference."""
+        """Name the coefficients of a linear or categorical term. The reference level has none."""
         factors = [
-            [axis.name] if axis.levels is None else [f"{axis.name}[{level}]" for level in axis.levels[1:]]
+            [axis.name] if axis.levels is None else [f"{axis.name}[{axis.levels[k]}]" for k in axis.others]
             for axis in self.axes
         ]
         return [":".join(parts) for parts in product(*factors)] + [self.missing_name] * self.has_missing
@@ -97,9 +97,9 @@ class Term:
     def columns(self, values: Values) -> list[NDArray[Any]]:
         """Give what each coefficient of a linear term multiplies. A missing value gives zero."""
         factors = [
-            [values[axis.name].astype(np.float64, copy=False)]
+            [axis.in_product(values[axis.name])]
             if axis.levels is None
-            else [values[axis.name] == code for code in axis.knots[1:]]
+            else [values[axis.name] == code for code in axis.knots[axis.others]]
             for axis in self.axes
         ]
         columns = [reduce(np.multiply, parts) for parts in product(*factors)]

@@ -1,6 +1,7 @@
 """Figures of a sampled fit: its effects, and its convergence."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -36,13 +37,28 @@ def draw_effects(fit: SampledFit) -> Figure:
     terms = [term for term in terms if term not in lines]
     note = ["Effects are centred over the controls, whose density is in grey.", _BANDS[fit.report["bands"]]]
     note += [f"{name} is held to no linear trend, which age carries." for name in fit.report["trendless"]]
+    stray = dict.fromkeys(axis.name for term in terms for axis in term.axes if axis.usual)
+    note += [f"Stray values of {name} lie beyond its panel." for name in stray]
     with panels(len(terms) + bool(lines), note=" ".join(note)) as (figure, grid):
         for axes, term in zip(grid, terms, strict=False):
             draw = _draw_surface if len(term.axes) == 2 else _draw_levels if term.has_levels else _draw_curve
-            draw(axes, term, fit.shapes[term.label])
+            draw(axes, *_without_strays(term, fit.shapes[term.label]))
         if lines:
             _draw_slopes(grid[-1], fit, lines)
     return figure
+
+
+def _without_strays(term: Term, shape: Shape) -> tuple[Term, Shape]:
+    """Drop the knots of stray values, which would squeeze all others into a corner."""
+    if not any(axis.usual for axis in term.axes):
+        return term, shape
+    kept = [np.clip(axis.knots, *axis.usual or (None, np.inf)) == axis.knots for axis in term.axes]
+    axes = tuple(
+        replace(axis, knots=axis.knots[own], places=(axis.places[own] - axis.places[own][0]) / np.ptp(axis.places[own]))
+        for axis, own in zip(term.axes, kept, strict=True)
+    )
+    points = np.r_[reduce(np.logical_and.outer, kept).ravel(), np.ones(int(term.has_missing), bool)]
+    return replace(term, axes=axes), Shape(*(values[points] for values in astuple(shape)))
 
 
 def draw_convergence(fit: SampledFit) -> Figure:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.effects import TIME
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.model import SAMPLED_KINDS
 from remscale.features.arrays import Floats
 from remscale.model.archive import load_archive, save_archive
 from remscale.model.design import Design, Term, Values
@@ -17,8 +18,6 @@ from remscale.model.knots import Axis
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-SAMPLED_KINDS = ("dream", "spline", "linear")
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,12 +83,19 @@ class SampledFit:
         return {a.name: dict(zip(a.levels, a.knots.tolist(), strict=True)) if a.levels else None for a in axes}
 
     def score(self, values: Values, time: NDArray[Any] | None = None) -> Floats:
-        """Sum the effects, for one array of values by column name. Only ``x:time`` terms need ``time``."""
+        """Sum the effects, for one array of values by column name. Only ``x:time`` terms need ``time``.
+
+        A level that the fit has not seen counts as missing.
+        """
         given = {**values, **({} if time is None else {TIME: time})}
         if absent := [name for name in self.design.inputs if name not in given]:
             raise InputError(f"The model needs values of {', '.join(map(repr, absent))} to give a score.")
         arrays = np.broadcast_arrays(*(np.asarray(given[name], np.float64) for name in self.design.inputs))
-        return self.design.score(self.table, dict(zip(self.design.inputs, arrays, strict=True)))
+        inputs = dict(zip(self.design.inputs, arrays, strict=True))
+        for name, codes in self.inputs().items():
+            if codes:
+                inputs[name] = np.where(np.isin(inputs[name], list(codes.values())), inputs[name], np.nan)
+        return self.design.score(self.table, inputs)
 
     def figure(self) -> "Figure":
         """Draw each effect in its natural units, with its band and the density of the controls."""

@@ -1,15 +1,17 @@
 """The knots of one input: where a curve is tabulated, and the scale on which it should be smooth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from remscale.features.arrays import Floats
+from remscale.pipeline.strays import usual_range
 
 _MANY = 5000  # values; scoring fewer is not worth loading Numba
 _BINS = 40
+_FEW_VALUES, _VERY_FAR = 5, 100  # beside fewer distinct values, a stray must be this many ranges away
 _EVEN_ENOUGH = 0.35  # a normal sample fills about 0.45 of its range, and an exponential one about 0.2
 
 
@@ -24,6 +26,19 @@ class Axis:
     centre: float = 0.0
     width: float = 0.0  # 0: the natural scale
     levels: tuple[str, ...] | None = None  # categorical: the name of each knot
+    reference: int = 0  # categorical: the knot from which the others are measured
+    usual: tuple[float, float] | None = None  # the range less its strays, if there are any; `places` draws them in
+    origin: float | None = None  # time in a product counts from here, and stays within `usual`
+
+    @property
+    def others(self) -> list[int]:
+        """The knots of the levels that have coefficients."""
+        return [knot for knot in range(len(self.knots)) if knot != self.reference]
+
+    def in_product(self, x: NDArray[Any]) -> Floats:
+        """Give what a coefficient multiplies."""
+        x = x.astype(np.float64, copy=False)
+        return x if self.origin is None else np.clip(x, *self.usual or (None, np.inf)) - self.origin
 
     def interpolate(self, x: NDArray[Any], values: Floats, missing: float) -> Floats:
         """Read off ``values``, one for each knot, at ``x``. Beyond the knots they are flat."""
@@ -44,6 +59,39 @@ class Axis:
 
 def place_knots(name: str, unit: str, sample: Floats, count: int, *, natural: bool = False) -> Axis:
     """Choose at most ``count`` knots for the finite values in ``sample``, which includes both extremes.
+
+    Strays, such as a mistyped year, get a narrow margin of the axis, and the scale is that of the rest.
+    """
+    ordered = np.sort(sample)
+    low, high = usual_range(ordered)
+    strays = ordered[ordered < low], ordered[ordered > high]
+    if not any(map(len, strays)):
+        return _place_evenly(name, unit, sample, count, natural)
+    margins = [min(0.05 + 10 * len(own) / len(sample), 0.5) if len(own) else 0.0 for own in strays]
+    outer = [
+        np.unique(np.quantile(own, np.linspace(0, 1, max(2, int(count * margin / 3))), method="nearest"))
+        if len(own)
+        else own
+        for own, margin in zip(strays, margins, strict=True)
+    ]
+    usual = ordered[len(strays[0]) : len(ordered) - len(strays[1])]
+    axis = _place_evenly(name, unit, usual, count - sum(map(len, outer)), natural)
+    # In a long tail, what is far in natural units may be near on the scale of the curve.
+    nearest = np.array([np.r_[low, strays[0]][-1], low, high, np.r_[strays[1], high][0]])
+    below, first, last, above = _warp(nearest, axis.centre, axis.width)
+    if max(first - below, above - last) <= (0.5 if len(axis.knots) >= _FEW_VALUES else _VERY_FAR) * (last - first):
+        return _place_evenly(name, unit, sample, count, natural)
+    places = np.r_[
+        np.linspace(-margins[0], -margins[0] / 2, len(outer[0])),
+        axis.places,
+        1 + np.linspace(margins[1], margins[1] / 2, len(outer[1]))[::-1],
+    ]
+    places = (places - places[0]) / (places[-1] - places[0])
+    return replace(axis, knots=np.r_[outer[0], axis.knots, outer[1]], places=places, usual=(low, high))
+
+
+def _place_evenly(name: str, unit: str, sample: Floats, count: int, natural: bool) -> Axis:
+    """Place knots over the whole range of ``sample``.
 
     An input with few values has a knot at each. Other knots are evenly spaced, on a scale that is logarithmic
     in long tails unless ``natural``. That scale is analytic: raw quantiles would add their noise to a curve.
@@ -67,6 +115,18 @@ def place_knots(name: str, unit: str, sample: Floats, count: int, *, natural: bo
     # Knots that all but coincide would make second differences meaningless.
     apart = np.r_[True, (np.diff(places)[:-1] > 1e-4) & (places[1:-1] < 1 - 1e-4), True]
     return Axis(name, unit, knots[apart], places[apart], float(centre), float(width))
+
+
+def time_origin(times: Floats) -> tuple[float, tuple[float, float] | None]:
+    """Give the time from which a product with time counts, the median, and the range less any strays."""
+    ordered = np.sort(times)
+    usual = usual_range(ordered)
+    return float(ordered[len(ordered) // 2]), None if usual == (ordered[0], ordered[-1]) else usual
+
+
+def choose_reference(can_anchor: NDArray[np.bool_], counts: NDArray[Any]) -> int:
+    """Take the first level as the reference or, if it has no finite effect, the commonest that has."""
+    return 0 if can_anchor[0] or not can_anchor.any() else int(np.argmax(np.where(can_anchor, counts, -1)))
 
 
 def short(x: float) -> str:

@@ -1,15 +1,15 @@
 """From the study's ``terms`` and a survey of the shards to a design, refusing terms that cannot be fitted."""
 
-from dataclasses import dataclass
-from itertools import combinations, product
+from dataclasses import dataclass, replace
+from itertools import combinations, pairwise, product
 
 import numpy as np
 
-from remscale.data_specs.effects import TIME, Effect, parse_effect
+from remscale.data_specs.effects import TIME, Effect, parse_effects
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import Model
 from remscale.model.design import CURVE_KNOTS, SURFACE_KNOTS, Design, Form, Term
-from remscale.model.knots import Axis, place_knots
+from remscale.model.knots import Axis, choose_reference, place_knots, time_origin
 from remscale.model.newton import unidentified
 from remscale.model.survey import Survey, take_survey
 from remscale.pipeline.resources import Resources
@@ -17,6 +17,9 @@ from remscale.pipeline.shards import Column, Shards
 
 _SHARED_TREND = 0.995  # correlation of two inputs' differences within risk sets
 _MAX_LINEAR_CELLS = 2000
+# A weight is held with its gradient, Adam's two moments, working copies and a copy in double precision.
+_WEIGHT_BYTES, _ACTIVATION_BYTES = 40, 24
+_NETWORK_SHARE = 0.5  # of the memory setting
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,23 +65,42 @@ def make_plan(shards: Shards, settings: Model, resources: Resources) -> Plan:
         form: Form = "linear" if effect.linear else "curve" if len(effect.inputs) == 1 else "surface"
         count = CURVE_KNOTS if len(effect.inputs) == 1 else SURFACE_KNOTS
         axes = tuple(_make_axis(columns[name], survey, count, name in natural) for name in effect.inputs)
+        if effect.linear and TIME in effect.inputs:
+            origin, usual = time_origin(survey.sample[TIME][0])
+            axes = tuple(replace(a, origin=origin, usual=usual) if a.name == TIME else a for a in axes)
+            notes.append(f"In {effect.label!r}, time counts from {shards.clock.spell(origin)}, the median event's.")
         extents = [survey.extents[name] for name in effect.inputs]
         missing = form != "surface" and any(e.missing_cases + e.missing_controls for e in extents)
         terms.append(Term(effect.label, form, axes, missing, effect.label in trendless))
     design = Design(tuple(terms))
     if (n_linear := design.size - design.first_linear) > _MAX_LINEAR_CELLS:
         raise InputError(f"The terms have {n_linear} coefficients; the limit is {_MAX_LINEAR_CELLS}. Use fewer.")
+    if settings.kind == "dream":
+        _check_networks(design, settings, resources)
     return Plan(design, survey, tuple(notes))
+
+
+def _check_networks(design: Design, settings: Model, resources: Resources) -> None:
+    """Refuse networks that the memory cannot hold, and settings for networks where there is none."""
+    count, usual = sum(term.has_network for term in design.terms), Model()
+    for key in () if count else ("architecture", "dropout", "ridge", "lasso"):
+        if getattr(settings, key) != getattr(usual, key):
+            raise InputError(f"[model] {key} would do nothing, since no term of this model is a curve. Remove it.")
+    weights = sum(wide * out for wide, out in pairwise(settings.layers))
+    needed = count * (weights * _WEIGHT_BYTES + sum(settings.layers) * CURVE_KNOTS * _ACTIVATION_BYTES) / _NETWORK_SHARE
+    if needed > resources.memory_bytes:
+        raise InputError(
+            f"{count} networks of this architecture, with {weights:,} weights each, need about {needed / 1e9:.1f} GB. "
+            'Choose a smaller architecture, or raise memory = "..." in [run].'
+        )
 
 
 def _list_effects(shards: Shards, settings: Model) -> list[Effect]:
     """Parse the terms, with one effect for each column of a statistic that has many."""
     statistics = dict.fromkeys(column.statistic for column in shards.columns)
-    written = [parse_effect(text) for text in settings.terms] or [Effect(s, (s,), False) for s in statistics]
+    written = parse_effects(settings.terms) or [Effect(s, (s,), False) for s in statistics]
     effects: dict[frozenset[str], Effect] = {}
     for effect in written:
-        if effect.inputs == (TIME,):
-            raise unidentified(TIME, "is constant within every risk set (but `x:time` lets an effect vary)")
         spellings = [
             [TIME] if name == TIME else [column.name for column in shards.columns_of(name)] for name in effect.inputs
         ]
@@ -127,7 +149,9 @@ def _make_axis(column: Column, survey: Survey, count: int, natural: bool) -> Axi
             "in an interaction. Merge the rare levels, or use same()."
         )
     levels = tuple(column.levels[int(code)] for code in codes)
-    return Axis(column.name, column.unit, codes, np.linspace(0, 1, len(codes)), levels=levels)
+    counts = (survey.sample[column.name][0, :, None] == codes).sum(axis=0)
+    reference = choose_reference(np.isin(codes, list(extent.chosen & extent.passed_over)), counts)
+    return Axis(column.name, column.unit, codes, np.linspace(0, 1, len(codes)), levels=levels, reference=reference)
 
 
 def _find_shared_trends(columns: list[Column], survey: Survey) -> list[tuple[str, str]]:

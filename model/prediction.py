@@ -1,20 +1,21 @@
 """The most likely receivers of a sender's next event."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.sample import Sample
 from remscale.data_specs.tables import SENDS
-from remscale.features.arrays import Values, just_after
+from remscale.features.arrays import Floats, Values, just_after
 from remscale.features.history import History
 from remscale.features.newcomer import WithNewcomer
 from remscale.features.risk_sets import RiskSets
-from remscale.features.terms import build_term, check_terms
+from remscale.features.terms import Term, build_term, check_terms, columns_of
 from remscale.features.whole_sets import WholeSets
 from remscale.model.evaluation.ranking import Scorer
 from remscale.pipeline.network import Network
@@ -50,11 +51,7 @@ def predict(
         raise InputError("Give a known sender, or a new node's text and classes, but not both.")
     check_terms(statistics, sample.plugins)
     history, ids = History(network, vectors, resources), network.nodes("id")
-    node = network.n_nodes if sender is None else pc.index(ids, sender).as_py()
-    if node < 0:
-        raise InputError(f"No node has the id {sender!r}. {suggest(str(sender), ids[-5000:].to_pylist())}")
-    if sender is not None and network.two_mode and not history.node_array("mode")[node] & SENDS:
-        raise InputError(f"{sender!r} is a receiver in this two-mode network. Give a sender's id.")
+    node = network.n_nodes if sender is None else _find_sender(history, ids, sender)
     if time is None and sender is not None and network.kind == "citation":
         time = float(history.entry[node])
     elif time is None:
@@ -66,7 +63,7 @@ def predict(
     history.prepare_for(node, own_pairs_only=not sample.plugins and not any(term.costly for term in terms.values()))
     risk, scorer = (
         RiskSets(history, replace(sample, receiver_choice=True)),
-        Scorer(tuple(statistics), fit.score),
+        Scorer(tuple(statistics), _with_own_levels(fit, terms)),
     )
     best, scores = np.empty(0, np.int32), np.empty(0)
     for block in WholeSets(risk, terms, np.array([time], float)).blocks(0, node):
@@ -82,3 +79,32 @@ def predict(
         "receiver": np.array(ids.take(best).to_pylist()),
         "score": scores,
     }
+
+
+def _find_sender(history: History, ids: pa.ChunkedArray, sender: str) -> int:
+    """Number the node. In a two-mode network a receiver may have the same id."""
+    nodes = np.flatnonzero(pc.equal(ids, sender).to_numpy())
+    if not nodes.size:
+        raise InputError(f"No node has the id {sender!r}. {suggest(sender, ids[-5000:].to_pylist())}")
+    if history.network.two_mode:
+        nodes = nodes[history.node_array("mode")[nodes] & SENDS > 0]
+    if not nodes.size:
+        raise InputError(f"{sender!r} is a receiver in this two-mode network. Give a sender's id.")
+    return int(nodes[0])
+
+
+def _with_own_levels(fit: Any, terms: Mapping[str, Term]) -> Callable[[dict[str, Values], Any], Floats]:
+    """Score by the names of levels, since the store may have renumbered them since the fit. A new one is missing."""
+    inputs, recodings = fit.inputs(), {}
+    for column in (column for name, term in terms.items() for column in columns_of(name, term)):
+        codes = inputs.get(column.name)
+        if column.name in inputs and (codes is None) != (column.levels is None):
+            raise InputError(f"{column.name!r} has changed between numbers and categories since the fit. Fit again.")
+        if codes and column.levels:
+            recodings[column.name] = np.array([*(codes.get(level, np.nan) for level in column.levels), np.nan])
+
+    def score(values: dict[str, Values], time: Any) -> Floats:
+        recoded = {name: own[np.nan_to_num(values[name], nan=-1).astype(np.intp)] for name, own in recodings.items()}
+        return fit.score(values | recoded, time)
+
+    return score

@@ -10,14 +10,15 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.model import Model
+from remscale.data_specs.model import SAMPLED_KINDS, Model
+from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.features.arrays import Floats
 from remscale.model.archive import State, load_archive, save_archive
 from remscale.model.describing import describe
 from remscale.model.design import CURVE_KNOTS, Design
 from remscale.model.encoding import Encoder
 from remscale.model.estimation import estimate
-from remscale.model.fitted import SAMPLED_KINDS, SampledFit
+from remscale.model.fitted import SampledFit
 from remscale.model.likelihood import Likelihood
 from remscale.model.planning import Plan, make_plan
 from remscale.pipeline.folder import digest
@@ -90,7 +91,9 @@ def fit_loaded(
     """Do the rest of ``fit_sampled``."""
     plan, likelihood, totals = loaded.plan, loaded.likelihood, loaded.totals
     warm = warm_start is not None and warm_start.report["architecture"] == list(settings.layers)
-    key = digest(likelihood.encoder.shards.snapshot.key, asdict(replace(settings, device="auto")), warm)
+    key = digest(
+        STAGE_VERSIONS["fit"], likelihood.encoder.shards.snapshot.key, asdict(replace(settings, device="auto")), warm
+    )
 
     def save(state: State) -> None:
         if checkpoint:

@@ -30,7 +30,9 @@ class Extent:
     control_above: bool  # some control exceeds its case
     control_below: bool
     partly_missing: bool  # some risk set has it for some members only
-    codes: frozenset[float]  # categorical: the levels that occur
+    codes: frozenset[float]  # categorical: the levels that occur,
+    chosen: frozenset[float]  # those of a case that had another level to compete with,
+    passed_over: frozenset[float]  # and those of a control whose case had another
 
     @property
     def varies(self) -> bool:
@@ -47,6 +49,8 @@ class Extent:
             self.control_below or other.control_below,
             self.partly_missing or other.partly_missing,
             self.codes | other.codes,
+            self.chosen | other.chosen,
+            self.passed_over | other.passed_over,
         )
 
 
@@ -111,9 +115,13 @@ def _measure(name: str, values: NDArray[Any], n_members: NDArray[np.int16], cate
         partly = bool((missing[1:] != missing[0]).any())
     if max(abs(low), abs(high)) > 1e30:
         raise InputError(f"Term {name!r} has infinite or huge values. Rescale them, or mark them as missing.")
-    codes = np.unique(values[~np.isnan(values)]).tolist() if categorical else []
+    groups = [values[:0]] * 3
+    if categorical:
+        differs = values[1:] != values[0]
+        groups = [values, values[0][differs.any(axis=0)], values[1:][differs]]
+    codes = (frozenset(np.unique(own[~np.isnan(own)]).tolist()) for own in groups)
     above, below = bool((values[1:] > values[0]).any()), bool((values[1:] < values[0]).any())
-    return Extent(low, high, cases, controls, above, below, partly, frozenset(codes))
+    return Extent(low, high, cases, controls, above, below, partly, *codes)
 
 
 def _sender_is_chosen(shards: Shards) -> bool:

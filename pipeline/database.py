@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import pandas  # noqa: F401 (DuckDB would import it in mid-query, where Ctrl-C can leave that import hanging)
 import pyarrow as pa
 
 from remscale.pipeline.resources import Resources
@@ -28,10 +29,11 @@ def literal_path(path: Path | str) -> str:
 class Database:
     """A DuckDB connection for one thread."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path, memory_bytes: int) -> None:
         self._connection = connection
         self._n_variables = 0
         self.scratch = scratch
+        self.memory_bytes = memory_bytes  # of the whole process
 
     def run(self, sql: str, **values: Any) -> list[tuple[Any, ...]]:
         log.debug("%s", sql)
@@ -77,7 +79,7 @@ class Database:
     def sibling(self) -> Iterator["Database"]:
         """Connect again to the same tables and macros, for another thread."""
         with self._connection.cursor() as cursor:
-            yield Database(cursor, self.scratch)
+            yield Database(cursor, self.scratch, self.memory_bytes)
 
 
 @contextmanager
@@ -94,7 +96,7 @@ def connect(scratch: Path, resources: Resources, *, share: float = 0.55) -> Iter
         "enable_external_file_cache": False,
     }
     with duckdb.connect(config=config) as connection:
-        database = Database(connection, scratch)
+        database = Database(connection, scratch, resources.memory_bytes)
         database.run("SET enable_progress_bar = false; SET streaming_buffer_size = '32MB'")
         try:
             yield database

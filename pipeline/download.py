@@ -15,14 +15,18 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.patents import RELEASES
 from remscale.data_specs.study import Data
 from remscale.pipeline.folder import digest, write_atomically
+from remscale.pipeline.sources import LEDGER, entries
 from remscale.pipeline.transfer import Fetcher, open_fetcher
 
 log = logging.getLogger(__name__)
 
-ZENODO = "https://zenodo.org/records/15058362/files"
+ZENODO = "https://zenodo.org/records/15783125/files"
 PORTAL = "https://api.uspto.gov/api/v1/datasets/products"
-LEDGER = "downloads.json"  # the release of each file that was fetched
-_ZENODO_MD5 = {"g_patent.tsv.zip": "f74fbde4b2adbf980b8e4ed5394f16d2"}
+_ZENODO_MD5 = {
+    "g_patent.tsv.zip": "f74fbde4b2adbf980b8e4ed5394f16d2",
+    "g_patent_abstract.tsv.zip": "bb7ff59781633edb61032429a7d8f6f1",
+    "g_cpc_current.tsv.zip": "8211b681c392b2810b5a848e1fcfa308",
+}
 _WEEK = re.compile(r"(ipg\d{6})(?:_r(\d+))?\.zip")
 
 
@@ -48,15 +52,18 @@ def download_patents(data: Data, *, zenodo_url: str | None = None, portal_url: s
     portal = (portal_url or PORTAL).rstrip("/")
     try:
         with FileLock(folder / ".lock", blocking=False), open_fetcher(portal, key or None) as fetcher:
+            here = {
+                t.stems[0]: [p.name for p in entries(folder) if p.name.lower().split(".")[0] in t.stems] for t in tables
+            }
+            fetched = _ledger(folder)
+            own = [stem for stem, names in here.items() if names and not fetched.keys() & set(names)]
+            # Zenodo's release is frozen, so it never replaces a table. No download replaces one of the user's own.
+            names = [f"{stem}.tsv.zip" for stem, copies in here.items() if (stem not in own if key else not copies)]
+            if own and names:
+                log.warning("Your own %s stays. Check that it is of the same release as the rest.", " and ".join(own))
             if key:
-                _from_portal(fetcher, portal, [f"{table.stems[0]}.tsv.zip" for table in tables], data)
+                _from_portal(fetcher, portal, names, data)
                 return
-            # Zenodo's release is frozen, so it never replaces a table that is here.
-            absent = [t for t in tables if not any(any(folder.glob(f"{stem}.tsv*")) for stem in t.stems)]
-            if not (folder / LEDGER).exists() and len(absent) < len(tables) and not (folder / ".incoming").exists():
-                log.info("download: %s holds a release of your own, which is left as it is", folder)
-                return
-            names = [f"{table.stems[0]}.tsv.zip" for table in absent]
             base, sums = (zenodo_url.rstrip("/"), {}) if zenodo_url else (ZENODO, _ZENODO_MD5)
             _fetch(fetcher, [_Remote(n, f"{base}/{n}?download=1", "zenodo", sums.get(n)) for n in names], folder)
     except Timeout:
@@ -99,11 +106,8 @@ def _remote(file: dict[str, Any]) -> _Remote:
 
 def _fetch(fetcher: Fetcher, remotes: list[_Remote], folder: Path) -> None:
     """Fetch all that are new, and only then move them in, so that a run meets the tables of one release."""
-    ledger = folder / LEDGER
-    have = json.loads(ledger.read_text()) if ledger.exists() else {}
-    new = [
-        remote for remote in remotes if have.get(remote.name) != remote.release or not (folder / remote.name).exists()
-    ]
+    have = _ledger(folder)
+    new = [r for r in remotes if not (folder / r.name).exists() or have.get(r.name, r.release) != r.release]
     # Each release has its own holding folder, so that a partial file is never continued with another's bytes.
     waiting = {remote: folder / ".incoming" / digest(remote.release) / remote.name for remote in new}
     for remote, path in waiting.items():
@@ -111,9 +115,25 @@ def _fetch(fetcher: Fetcher, remotes: list[_Remote], folder: Path) -> None:
             log.info("download: %s", remote.name)
             path.parent.mkdir(parents=True, exist_ok=True)
             fetcher.zip(remote.url, path, remote.md5)
+    if not new:
+        return
+    # A file is listed before it is moved in, so that a kill cannot make it look like the user's own.
+    _write_ledger(folder, {remote.name: "" for remote in new} | have)
     for remote, path in waiting.items():
         path.replace(folder / remote.name)
-        have[remote.name] = remote.release
-    if new:
-        write_atomically(ledger, lambda path: path.write_text(json.dumps(have, indent=1)))
-        shutil.rmtree(folder / ".incoming")
+    _write_ledger(folder, have | {remote.name: remote.release for remote in new})
+    shutil.rmtree(folder / ".incoming")
+
+
+def _ledger(folder: Path) -> dict[str, str]:
+    """Give the release of each file that was fetched."""
+    try:
+        return dict(json.loads((folder / LEDGER).read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (ValueError, TypeError):
+        raise InputError(f"{folder / LEDGER} is damaged. Remove it; the files there then count as your own.") from None
+
+
+def _write_ledger(folder: Path, releases: dict[str, str]) -> None:
+    write_atomically(folder / LEDGER, lambda path: path.write_text(json.dumps(releases, indent=1)))

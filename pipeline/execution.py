@@ -1,5 +1,7 @@
 """Run independent tasks: on Dask, locally or on a cluster, or as a stream on this process's threads."""
 
+import logging
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +11,11 @@ from typing import Any, TypeVar
 from remscale.data_specs.errors import InputError
 from remscale.pipeline.progress import progress
 from remscale.pipeline.resources import Resources
+
+log = logging.getLogger(__name__)
+
+WORKER_WAIT_SECONDS = 60  # a batch system may start workers some time after their scheduler
+_POLL_SECONDS = 0.5
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,13 +29,17 @@ def run_tasks(task: Callable[[Item], Result], items: Sequence[Item], resources: 
     """
     with progress(label, len(items)) as advance:
         if resources.scheduler and items:
-            from distributed import as_completed
-
             with _client(resources.scheduler) as client:
                 futures = client.map(task, items, pure=False)
-                for future in as_completed(futures, loop=client.loop):
-                    future.result()
-                    advance(1)
+                waiting, pause = futures, 0.01
+                while waiting:
+                    time.sleep(pause := min(2 * pause, _POLL_SECONDS))
+                    done = {future for future in waiting if future.done()}
+                    client.gather(list(done))  # raises a task's error
+                    waiting = [future for future in waiting if future not in done]
+                    advance(len(done))
+                    if waiting:
+                        _await_workers(client, resources.scheduler)
                 return client.gather(futures)
 
         def step(position: int) -> Result:
@@ -71,7 +82,19 @@ def count_workers(resources: Resources) -> int:
     if not resources.scheduler:
         return resources.workers
     with _client(resources.scheduler) as client:
-        return max(1, sum(client.nthreads().values()))
+        return _await_workers(client, resources.scheduler)
+
+
+def _await_workers(client: Any, address: str) -> int:
+    """Count the cluster's threads, once it has any."""
+    deadline = time.monotonic() + WORKER_WAIT_SECONDS
+    if not client.nthreads():
+        log.warning("The Dask scheduler at %s has no worker. Waiting up to %d s for one.", address, WORKER_WAIT_SECONDS)
+    while not (threads := sum(client.nthreads().values())):
+        if time.monotonic() > deadline:
+            raise InputError(f"The Dask scheduler at {address} has no worker. Start one with `dask worker {address}`.")
+        time.sleep(_POLL_SECONDS)
+    return threads
 
 
 @contextmanager

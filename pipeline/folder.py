@@ -15,13 +15,15 @@ import uuid
 import weakref
 import zlib
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from remscale.data_specs.errors import InputError
 
-FORMAT_VERSIONS = {"store": 1, "vectors": 1, "shards": 1, "model": 1, "evaluation": 1, "report": 1}
+FORMAT_VERSIONS = {"store": 2, "vectors": 1, "shards": 1, "model": 2, "evaluation": 1, "report": 1}
+_MANIFEST_FIELDS = {"format": str, "version": int, "key": str, "content": dict, "parts": list, "copy": str}
 _OUR_FILE = re.compile(r"([a-z]+-[0-9a-f]{32}\.[a-z]+)(\.receipt)?(\.[0-9a-f]{32}\.tmp)?")
 
 
@@ -64,6 +66,23 @@ def _checksum(path: Path) -> int:
     return crc
 
 
+def _parse_manifest(text: bytes) -> dict[str, Any] | None:
+    """Parse a manifest, or give None if it is damaged. Those of remscale 0.1 have no checksum."""
+    try:
+        manifest = json.loads(text)
+        whole = all(isinstance(manifest[name], kind) for name, kind in _MANIFEST_FIELDS.items())
+        parts = [Part(**part) for part in manifest["parts"]]
+    except (ValueError, KeyError, TypeError):
+        return None
+    rest = {name: value for name, value in manifest.items() if name != "checksum"}
+    named = all(isinstance(part.name, str) and _OUR_FILE.fullmatch(part.name) for part in parts)
+    return manifest if whole and named and manifest.get("checksum", digest(rest)) == digest(rest) else None
+
+
+class DamagedManifest(InputError):
+    """The committed state cannot be trusted."""
+
+
 @dataclass(frozen=True, slots=True)
 class Part:
     """The receipt of one immutable file."""
@@ -94,8 +113,9 @@ class Snapshot:
         return all(map(self.folder.holds, self.parts.values()))
 
     def find_damage(self) -> list[Part]:
-        """Read every part, and list those that are missing or fail their checksum."""
-        return [part for part in self.parts.values() if not self.folder.is_intact(part)]
+        """Read every part, and list those that are missing, fail their checksum or have a receipt that differs."""
+        folder = self.folder
+        return [p for p in self.parts.values() if not folder.is_intact(p) or folder.find(p.name) not in (p, None)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,6 +175,7 @@ class Folder:
             "parts": [asdict(part) for part in parts],
             "copy": f"manifest-{uuid.uuid4().hex}.json",
         }
+        manifest["checksum"] = digest(json.loads(json.dumps(manifest, default=str)))
         (self.root / "parts").mkdir(parents=True, exist_ok=True)
         _sync(self.root / "parts")
         _write_json(self.root / "versions" / str(manifest["copy"]), manifest)
@@ -179,6 +200,35 @@ class Folder:
         if snapshot := self.open():
             return snapshot
         raise InputError(f"{self.root} holds no remscale {self.format}. `remscale run STUDY` writes it.")
+
+    def verify(self, *, mend: bool) -> list[Path]:
+        """Read the manifest and every part, and list what is damaged. Only the one writer may ``mend``."""
+        damaged = []
+        try:
+            snapshot = self.open()
+        except DamagedManifest:
+            damaged.append(self.root / "manifest.json")
+            if not mend:
+                return damaged
+            self._restore_manifest()
+            snapshot = self.open()
+        for part in snapshot.find_damage() if snapshot else ():
+            damaged.append(self.path(part.name))
+            if mend:
+                self.discard(part)
+        return damaged
+
+    def _restore_manifest(self) -> None:
+        """Replace a damaged manifest by its newest whole copy, or else set it aside."""
+        copies = sorted((self.root / "versions").glob("manifest-*.json"), key=lambda path: path.stat().st_mtime_ns)
+        # Without a checksum there is no telling which of two that differ is the whole one.
+        whole = [
+            manifest for path in copies if (manifest := _parse_manifest(path.read_bytes())) and "checksum" in manifest
+        ]
+        if whole:
+            _write_json(self.root / "manifest.json", whole[-1])
+        else:
+            (self.root / "manifest.json").replace(self.root / "manifest.damaged.json")
 
     def clean(self) -> None:
         """Delete what no current or still open state lists. Only the one writer may call this."""
@@ -214,17 +264,28 @@ class Folder:
     def _manifest(self) -> dict[str, Any] | None:
         path = self.root / "manifest.json"
         try:
-            manifest = json.loads(path.read_bytes())
-            found, version = manifest["format"], manifest["version"]
+            text = path.read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{path} is not a readable manifest. Move it away and run again.") from None
-        if found != self.format:
-            raise InputError(f"{self.root} holds a remscale {found}, where {self.format} was expected.")
-        if version > FORMAT_VERSIONS[self.format]:
+        manifest = _parse_manifest(text)
+        copy = self.root / "versions" / Path(manifest["copy"]).name if manifest else None
+        if manifest and copy and "checksum" not in manifest:
+            with suppress(FileNotFoundError):
+                manifest = manifest if copy.read_bytes() == text else None
+        if manifest is None:
+            version = re.search(rb'"version": (\d{1,9})', text)
+            later = version and int(version[1]) > FORMAT_VERSIONS[self.format]
+            other = (
+                f" If it really has format version {int(version[1])}: Upgrade remscale." if version and later else ""
+            )
+            raise DamagedManifest(
+                f"{path} is damaged. `remscale verify` mends it, and `remscale run` then goes on.{other}"
+            )
+        if manifest["format"] != self.format:
+            raise InputError(f"{self.root} holds a remscale {manifest['format']}, where {self.format} was expected.")
+        if manifest["version"] > FORMAT_VERSIONS[self.format]:
             raise InputError(
-                f"{self.root} has {self.format} format version {version}, and this remscale reads up to "
+                f"{self.root} has {self.format} format version {manifest['version']}, and this remscale reads up to "
                 f"version {FORMAT_VERSIONS[self.format]}. Upgrade remscale to open it."
             )
         return manifest

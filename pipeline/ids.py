@@ -6,14 +6,17 @@ beside the key. Patent numbers, and addresses written as ``Name <address>``, are
 
 from remscale.data_specs.patents import SERIES
 from remscale.data_specs.study import Data
+from remscale.data_specs.tables import MISSING_WORDS
 from remscale.pipeline.database import Database
 
+MISSING_SQL = "(" + ", ".join(f"'{word}'" for word in ("", *MISSING_WORDS)) + ")"
 _SERIES = "[" + ", ".join(f"'{prefix}'" for prefix in SERIES) + "]"
 _PREFIX = "|".join(filter(None, SERIES))
 
 _COMMON = """
 CREATE MACRO text_key(text) AS -1 - (md5_number_lower(text) >> 1)::BIGINT;
-CREATE MACRO tidy(text) AS nfc_normalize(trim(replace(coalesce(text, ''), chr(160), ' '), ' ' || chr(9) || chr(0)));
+CREATE MACRO tidy(text) AS
+    nfc_normalize(trim(replace(coalesce(text, ''), chr(160), ' '), ' ' || chr(9) || chr(10) || chr(13) || chr(0)));
 CREATE MACRO plain_key(id) AS
     CASE WHEN regexp_full_match(id, '0|[1-9][0-9]{{0,17}}') THEN id::BIGINT ELSE text_key(id) END;
 CREATE MACRO bare_address(id) AS
@@ -31,11 +34,14 @@ _PATENT = f"""
 CREATE MACRO series_key(number) AS
     (list_position({_SERIES}, rtrim(number, '0123456789')) - 1)::BIGINT * 1000000000
     + ltrim(number, 'ADEHIPRTX')::BIGINT;
+CREATE MACRO without_kind(number) AS
+    regexp_replace(regexp_replace(number, '^US[\\s-]*(.*\\d)([\\s-]*[ABCEHPS][1-9]?)$|^US[\\s-]*(.*)$', '\\1\\3'),
+                   '(\\d)[\\s-]*[ABP][1-9]$', '\\1');
 CREATE MACRO bare_number(raw) AS
     regexp_replace(
         regexp_replace(
             regexp_replace(
-                regexp_replace(upper(tidy(raw)), '^US\\s*(.*?)(\\s+[ABCEHPS][1-9]?)?$', '\\1'),
+                without_kind(regexp_replace(upper(tidy(raw)), '\\.0$', '')),
                 '[\\s,.]', '', 'g'),
             '^DES', 'D'),
         '^(PLANT|PLT)', 'PP');
@@ -44,7 +50,7 @@ CREATE MACRO id_key(raw) AS
          WHEN regexp_full_match(raw, '({_PREFIX})?0*[1-9][0-9]{{0,7}}') THEN series_key(raw)
          WHEN regexp_full_match(bare_number(raw), '({_PREFIX})?0*[1-9][0-9]{{0,7}}')
              THEN series_key(bare_number(raw))
-         WHEN upper(tidy(raw)) IN ('NULL', '\\N') THEN text_key('')
+         WHEN tidy(raw) IN {MISSING_SQL} THEN text_key('')
          ELSE text_key(tidy(raw)) END;
 CREATE MACRO id_of(key, text) AS
     CASE WHEN key < 0 THEN text

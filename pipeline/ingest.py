@@ -3,40 +3,35 @@
 import errno
 import logging
 import shutil
-from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.study import Data
+from remscale.pipeline.clock import Clock
 from remscale.pipeline.database import connect
 from remscale.pipeline.execution import run_tasks
 from remscale.pipeline.folder import Folder, Snapshot, digest
+from remscale.pipeline.frames import save_frames
 from remscale.pipeline.ids import define_ids
 from remscale.pipeline.network import Network
 from remscale.pipeline.prepared import resolve_prepared
 from remscale.pipeline.readers.staged import Request
 from remscale.pipeline.resolve import resolve
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.sources import list_sources, refuse_shrinkage, save_frames
+from remscale.pipeline.source_checks import check_agreement, check_shrinkage
+from remscale.pipeline.sources import list_sources, places_of
 from remscale.pipeline.staging import stage
+from remscale.pipeline.store_checks import check_set_aside, note_oddities
+from remscale.pipeline.unused_spelling import refuse_unused_spelling
 
 log = logging.getLogger(__name__)
 
-# Set aside because the study asks for it, or because the row is there twice.
-_INTENDED = ("duplicate", "filtered", "published_application", "repeated_contact", "superseded")
-_ADVICE = {
-    "unknown_sender": "Check that the events and the nodes spell their ids alike.",
-    "unknown_receiver": "Check that the events and the nodes spell their ids alike. If these are not "
-    'citations, set network = "repeated".',
-    "receiver_not_older": "Check that sender and receiver are not swapped. If these are not citations, set "
-    'network = "repeated".',
-    "missing_time": "Check the column of times.",
-}
+_MOST_FILE_NOTES = 10
 
 
 def ingest(
@@ -47,9 +42,13 @@ def ingest(
     partition_events: int = 1_000_000,
     categories: bool = False,
     accept_losses: bool = False,
+    may_shrink: bool = False,
     key: str = "",
 ) -> Network:
-    """Commit a store for ``data``, doing only the work that changes since the last one require."""
+    """Commit a store for ``data``, doing only the work that changes since the last one require.
+
+    ``may_shrink`` says that the sources cannot have been cut off, as data frames cannot.
+    """
     folder = Folder(root, "store")
     old = folder.open()
     shutil.rmtree(folder.scratch, ignore_errors=True)
@@ -59,23 +58,32 @@ def ingest(
     try:
         with connect(folder.scratch, resources) as database:
             define_ids(database, data)
-            request = Request(data, categories)
             # DuckDB already reads one table on every core; XML is parsed by one.
             weeks = sum(file.reader == "weekly-xml" for file in files)
             records = run_tasks(
-                lambda file: stage(database, folder, file, request, known.get(str(file.path), {})),
+                lambda file: stage(
+                    database, folder, file, Request(data, file.table, categories), known.get(str(file.path), {})
+                ),
                 files,
                 Resources(workers=min(resources.workers, 4) if weeks > len(files) / 2 else 1),
                 "Reading files",
             )
-            _check_times(records)
-            if old and old.content["source"] == str(data.source) and not accept_losses:
-                _check_shrinkage(old.content["sources"], records)
+            refuse_unused_spelling(data, records)
+            check_agreement(database, folder, records)
+            if old and old.content["source"] == str(data.source) and not (accept_losses or may_shrink):
+                check_shrinkage(old.content["sources"], records)
+            clock = _clock(data, records)
+            content: dict[str, Any] = {"dated": clock.dated, "clock": asdict(clock)}
             if data.format == "case-control":
-                content, parts = resolve_prepared(database, folder, records)
+                resolved, parts = resolve_prepared(database, folder, records)
+                content |= resolved
             else:
                 previous = Network(old) if old and old.content["partitions"] else None
-                content, parts = resolve(database, folder, data, records, previous, resources, partition_events)
+                resolved, parts = resolve(database, folder, data, clock, records, previous, resources, partition_events)
+                content |= resolved
+                if not accept_losses:
+                    check_set_aside(data, content, folder)
+                content["notes"] += note_oddities(database, data, content, folder)
     except duckdb.OutOfMemoryException as error:
         raise InputError(
             f'Ingest needs more memory or scratch disk. Raise memory = "..." in [run]. ({str(error).splitlines()[0]})'
@@ -85,68 +93,19 @@ def ingest(
     finally:
         shutil.rmtree(folder.scratch, ignore_errors=True)
         pa.default_memory_pool().release_unused()
-    if not accept_losses and data.format != "case-control":
-        _check_set_aside(data, content, folder)
+    guesses = [f"{Path(record['path']).name}: {note}" for record in records for note in record["notes"]]
+    content["notes"] += guesses[:_MOST_FILE_NOTES]
     names = {name for record in records for name in (record["index"], *record["parts"].values())}
     parts += filter(None, map(folder.find, sorted(names)))
-    content |= {"source": str(data.source), "sources": records}
+    content |= {"source": str(data.source), "format": data.format, "places": places_of(data, root), "sources": records}
     _report(old, content)
     return Network(folder.commit(key or digest(content), content, parts))
 
 
-def _check_times(records: list[dict[str, Any]]) -> None:
-    by_kind = {record["dated"]: record["path"] for record in records}
-    if True in by_kind and False in by_kind:
-        raise InputError(f"{by_kind[True]} has dates as times, and {by_kind[False]} has numbers. Use one kind.")
-
-
-def _check_shrinkage(before: list[dict[str, Any]], after: list[dict[str, Any]]) -> None:
-    """Refuse a file, or a whole table, that has lost most of its rows."""
-
-    def count(records: list[dict[str, Any]]) -> Counter[str]:
-        rows: Counter[str] = Counter()
-        for record in records:
-            main = max(record["rows"], key=lambda table: (table == "events", table == "nodes"))
-            rows[record["path"]] = record["rows"][main]
-            rows[f"The table of {main}"] += record["rows"][main]
-        return rows
-
-    was, now = count(before), count(after)
-    for source, rows in now.items():
-        refuse_shrinkage(source, was[source], rows)
-
-
-def _check_set_aside(data: Data, content: dict[str, Any], folder: Folder) -> None:
-    """Refuse a study that sets so much aside that it is probably misconfigured."""
-    kept = sum(partition["n_events"] for partition in content["partitions"])
-    faults = {reason: n for reason, n in content["set_aside"].items() if reason not in _INTENDED}
-    rows = kept + sum(faults.values())
-    if not rows:
-        raise InputError(f"{data.source} gives no event. Rows set aside: {content['set_aside'] or 'none'}.")
-    # Most citations of an early or a narrow set of patents rightly point outside it.
-    too_many = sum(faults.values()) > (0.99 if data.is_patents else 0.8) * rows
-    guessed = data.network is None and not data.is_patents
-    if too_many or (guessed and faults.get("receiver_not_older", 0) > 0.25 * rows):
-        worst = max(faults, key=faults.__getitem__) if too_many else "receiver_not_older"
-        remedy = "run with --accept-losses" if too_many else 'set network = "citation"'
-        raise InputError(
-            f"{data.source}: {sum(faults.values()):,} of {rows:,} rows would be set aside, {faults[worst]:,} of "
-            f"them as {worst}{_example(folder, content, worst)}. {_ADVICE.get(worst, 'Check the [data] table.')}"
-            + f" To go on all the same, {remedy}."
-            * bool(kept)
-        )
-
-
-def _example(folder: Folder, content: dict[str, Any], reason: str) -> str:
-    """Show a row that was set aside and, if an id is unknown, one that is known."""
-
-    def first(table: str, **options: Any) -> dict[str, Any]:
-        tables = (pq.read_table(folder.path(p["parts"][table]), **options) for p in content["partitions"])
-        return next((rows.slice(0, 1).to_pylist()[0] for rows in tables if rows.num_rows), {})
-
-    row, node = first("aside", filters=[("reason", "=", reason)]), first("nodes", columns=["id"])
-    known = f"; the nodes have ids such as {node['id']!r}" if node and reason.startswith("unknown") else ""
-    return f" (such as {row['sender']!r} to {row['receiver']!r}{known})"
+def _clock(data: Data, records: list[dict[str, Any]]) -> Clock:
+    dated = any(record["dated"] for record in records)
+    in_days = dated or any(record["in_days"] for record in records)
+    return Clock(dated, "days" if in_days else data.time_unit, data.time_zone, data.time_origin)
 
 
 def _report(old: Snapshot | None, content: dict[str, Any]) -> None:
@@ -160,3 +119,5 @@ def _report(old: Snapshot | None, content: dict[str, Any]) -> None:
         len(content["partitions"]) - len(new),
         len(content["partitions"]),
     )
+    for note in content["notes"]:
+        log.info("ingest: %s", note)

@@ -1,9 +1,7 @@
 """Reading a committed store: nodes and events, cut by time into partitions."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
 from typing import Any
 
 import numpy as np
@@ -13,8 +11,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.sample import Sample, Time
-from remscale.data_specs.tables import ATTRIBUTE, EVENTS, NODES, canonical
+from remscale.data_specs.sample import Sample
+from remscale.data_specs.tables import ATTRIBUTE, EVENTS, NODES, SPELT, canonical
+from remscale.pipeline.clock import Clock
 from remscale.pipeline.folder import Snapshot
 
 
@@ -46,15 +45,28 @@ class Network:
         content = snapshot.content
         self.snapshot = snapshot
         self.kind: str = content["network"]  # citation | repeated | first-contact
-        self.dated: bool = content["dated"]  # times are days since 1970
+        self.clock = Clock.of(content)
+        self.cite_same_time: bool = content.get("cite_same_time", False)
         self.two_mode: bool = content["two_mode"]
         self.entry_inferred: bool = content["entry_inferred"]  # so a node is at risk only after its entry
         self.attributes: list[str] = content["attributes"]
+        self.spelt: list[str] = content.get("spelt", [])  # numeric attributes that also have a column SPELT + name
+        self.faults: dict[str, dict[str, str]] = content.get("faults", {})  # by table, then by attribute
         self.event_columns: list[str] = content["event_columns"]  # which of weight, cluster and category exist
         self.set_aside: dict[str, int] = content["set_aside"]
         self.partitions = tuple(Partition(**partition) for partition in content["partitions"])
         self.n_nodes = sum(partition.n_nodes for partition in self.partitions)
         self.n_events = sum(partition.n_events for partition in self.partitions)
+
+    @property
+    def dated(self) -> bool:
+        """Whether times are days since 1970."""
+        return self.clock.dated
+
+    def require_sound(self, table: str, attribute: str) -> None:
+        """Refuse an attribute of ``nodes``, ``pairs`` or ``prepared`` rows that could not be read as it was meant."""
+        if fault := self.faults.get(table, {}).get(attribute):
+            raise InputError(fault)
 
     def paths(self, table: str) -> list[str]:
         """List the files of ``nodes``, ``events``, ``references`` or ``aside``, in time order."""
@@ -87,7 +99,8 @@ class Network:
             sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
             codes = members.indices.to_numpy()
         else:
-            lists = pc.split_pattern(self.nodes(column).cast(pa.string()).combine_chunks(), ";")
+            stored = SPELT + canonical(column) if canonical(column) in self.spelt else column
+            lists = pc.split_pattern(self.nodes(stored).cast(pa.string()).combine_chunks(), ";")
             text = pc.utf8_trim_whitespace(pc.list_flatten(lists))
             filled = pc.not_equal(text, "")
             members = text.filter(filled).dictionary_encode()
@@ -102,8 +115,14 @@ class Network:
         counts = np.zeros(self.n_nodes, np.int32)
         for path in self.paths("references"):
             table = pq.ParquetFile(path).read(use_threads=False)
-            counts[table["sender"].to_numpy()] += table["count"].to_numpy()
+            np.add.at(counts, table["sender"].to_numpy(), table["count"].to_numpy())
         return counts
+
+    def timed_references(self) -> pa.Table | None:
+        """Read ``REFERENCES`` by sender and then by time, if citations have times of their own."""
+        if "time" not in pq.read_schema(self.paths("references")[0]).names:
+            return None
+        return self._read("references", ["sender", "count", "time"]).sort_by("sender")
 
     def side_table(self, name: str) -> pa.Table | None:
         """Read ``pairs`` or ``changes``, if the study has it.
@@ -116,39 +135,16 @@ class Network:
 
     def period(self, sample: Sample) -> tuple[float, float]:
         """Put the first and last modelled times on the network's scale."""
-        start = -np.inf if sample.start is None else self.to_time(sample.start)
-        end = np.inf if sample.end is None else self.to_time(sample.end, end_of_day=True)
+        start = -np.inf if sample.start is None else self.clock.to_time(sample.start)
+        end = np.inf if sample.end is None else self.clock.to_time(sample.end, end_of_day=True)
         if not start <= end:
             raise InputError(f"[sample] start = {sample.start} is not before end = {sample.end}.")
         return start, end
 
-    def to_time(self, value: Time, *, end_of_day: bool = False) -> float:
-        """Put a time from the study on the network's scale."""
-        if isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d+)?", value):
-            value = float(value)
-        if isinstance(value, str):
-            try:
-                value = date.fromisoformat(value) if len(value) <= 10 else datetime.fromisoformat(value)
-            except ValueError:
-                raise InputError(f"{value!r} is not a time. Write a number, or a date as 2001-12-31.") from None
-        if not isinstance(value, date):
-            if self.dated and value in range(1700, 2200):
-                raise InputError(
-                    f"The data's times are dates, so {value:.0f} could be a year or days since 1970. "
-                    f"Write a date, such as {value:.0f}-{'12-31' if end_of_day else '01-01'}."
-                )
-            return float(value)
-        if not self.dated:
-            raise InputError(f"The study gives the date {value}, but the data's times are numbers. Use one.")
-        if isinstance(value, datetime):
-            return value.replace(tzinfo=value.tzinfo or UTC).timestamp() / 86_400
-        day = float((value - date(1970, 1, 1)).days)
-        return float(np.nextafter(day + 1, -np.inf)) if end_of_day else day
-
     def _stored_name(self, column: str) -> str:
         # The store's own columns come first; ATTRIBUTE + name reaches an attribute that has such a name.
         name = canonical(column.removeprefix(ATTRIBUTE))
-        if column in NODES.names:
+        if column in NODES.names or column.startswith(SPELT):
             return column
         if name in self.attributes:
             return ATTRIBUTE + name

@@ -70,7 +70,7 @@ def write_nodes(database: Database, folder: Folder, rows: dict[str, pa.Table]) -
     return {"roster": write_table(folder, "roster", listed), "nodes": write_table(folder, "nodes", nodes)}
 
 
-def write_events(database: Database, folder: Folder, rows: pa.Table, *, citation: bool) -> dict[str, Part]:
+def write_events(database: Database, folder: Folder, rows: pa.Table, *, citation: bool, timed: bool) -> dict[str, Part]:
     """Write a partition's ``events``, ``references`` and ``aside``."""
     names = [name for name in EVENTS.names if name in rows.schema.names]
     kept = rows["reason"].is_null().to_numpy()
@@ -92,14 +92,22 @@ def write_events(database: Database, folder: Folder, rows: pa.Table, *, citation
     reason = pc.index_in(aside["reason"], aside["reason"].unique().sort())
     keys = (reason, aside["time"], pc.invert(aside["listed"]), aside["receiver_key"], aside["sender_key"])
     aside = aside.take(np.lexsort([key.to_numpy() for key in keys]))
-    references = REFERENCES.empty_table()
+    references = REFERENCES.empty_table().select([0, 1])
     if citation:
         listed = aside["listed"].to_numpy()
         again = _repeats(aside, "sender_key", "receiver_key") & listed
         aside = aside.set_column(3, "reason", pc.if_else(again, "duplicate", aside["reason"]))
-        outside = aside["node"].filter(listed & ~again).drop_null().to_numpy()
-        counted = np.unique(np.concatenate([events["sender"].to_numpy(), outside]), return_counts=True)
-        references = pa.table(list(counted), schema=REFERENCES)
+        outside = aside.filter(listed & ~again & aside["node"].is_valid().to_numpy())
+        senders = np.concatenate([events["sender"].to_numpy(), outside["node"].to_numpy()])
+        if timed:
+            times = np.concatenate([events["time"].to_numpy(), outside["time"].to_numpy()])
+            rows = (
+                pa.table({"sender": senders, "time": times}).group_by(["sender", "time"]).aggregate([([], "count_all")])
+            )
+            rows = rows.sort_by([("sender", "ascending"), ("time", "ascending")])
+            references = pa.table([rows["sender"], rows["count_all"], rows["time"]], schema=REFERENCES)
+        else:
+            references = pa.table(list(np.unique(senders, return_counts=True)), schema=references.schema)
     events = events.cast(pa.schema(EVENTS.field(name).with_nullable(name in EXTRAS) for name in names))
     tables = {"events": events, "references": references, "aside": aside.drop_columns(["node", "listed"])}
     return {name: write_table(folder, name, table) for name, table in tables.items()}

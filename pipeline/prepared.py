@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from remscale.data_specs.tables import ATTRIBUTE
+from remscale.data_specs.versions import STAGE_VERSIONS
+from remscale.pipeline.attributes import names_in, type_attributes
 from remscale.pipeline.database import Database, quote
 from remscale.pipeline.folder import Folder, Part, digest
 
@@ -11,55 +13,74 @@ from remscale.pipeline.folder import Folder, Part, digest
 def resolve_prepared(
     database: Database, folder: Folder, records: list[dict[str, Any]]
 ) -> tuple[dict[str, Any], list[Part]]:
-    """Write the parts ``rows``, ``nodes`` (the ids, sorted) and ``aside``, and return the store's content."""
-    names = [record["parts"]["prepared"] for record in records]
-    rows = database.parquet([folder.path(name) for name in names], by_name=True)
-    columns = [name for name in database.columns(rows) if name not in ("release", "reason")]
-    ends = [name for name in columns if name.startswith(("sender#", "receiver#"))]
-    values = [quote(name) for name in columns if name.startswith(ATTRIBUTE)]
-    listed = ", ".join([f"coalesce({quote(name)}, '')" for name in ends] or ["''"])
-    database.run(f"""CREATE TABLE ids AS SELECT id, (row_number() OVER (ORDER BY id) - 1)::INTEGER AS node
-                     FROM (SELECT DISTINCT unnest([{listed}]) AS id FROM {rows})""")
+    """Write the parts ``rows``, ``nodes`` (the ids, sorted) and ``aside``, and return the store's content.
 
-    time = "time" if "time" in columns else "NULL"
-    cells = ", ".join(f"{cell}::VARCHAR" for cell in [time, *map(quote, ends), *values])
-    label = next((quote(name) for name in ("cluster#0", "sender#0") if name in columns), "NULL::VARCHAR")
-    joins = " ".join(f"JOIN ids AS n{i} ON n{i}.id = coalesce({quote(name)}, '')" for i, name in enumerate(ends))
+    ``rows`` has a row for each member, in the order of time, cluster and event, and with each case first.
+    """
+    names = [record["parts"]["prepared"] for record in records]
+    files = database.parquet([folder.path(name) for name in names], by_name=True)
+    database.run(f"CREATE VIEW staged AS SELECT file_index AS file, * EXCLUDE (release) FROM {files}")
+    typed = type_attributes(database, ["staged"], records)
+    database.run(f"CREATE VIEW members AS {typed.select(database, 'staged')}")
+    columns, attributes = database.columns("members"), names_in(database, "members")
+    values = [quote(name) for name in columns if name.startswith(ATTRIBUTE) or name == "offset"]
+    timed = "time" in columns
+    time = "time" if timed else "0e0"
+
+    cells = ", ".join(f"{cell}::VARCHAR" for cell in ["member", time, "sender", "receiver", *values])
+    database.run(f"""
+        CREATE TABLE ids AS SELECT id, (row_number() OVER (ORDER BY id) - 1)::INTEGER AS node
+        FROM (SELECT DISTINCT unnest([sender, receiver]) AS id FROM members) WHERE id IS NOT NULL;
+        CREATE TABLE strata AS
+        WITH gathered AS (
+            SELECT file, stratum, sum(text_key([{cells}]::VARCHAR)) FILTER (reason IS NULL) AS content,
+                   count(*) FILTER (reason IS NULL) AS size, min({time}) FILTER (member = 0) AS case_time,
+                   min(coalesce(cluster, sender)) FILTER (member = 0) AS label,
+                   min(reason) FILTER (member = 0) AS case_reason
+            FROM members GROUP BY file, stratum
+        )
+        SELECT * EXCLUDE (content, case_reason),
+               coalesce(case_reason, CASE WHEN case_time IS NULL THEN 'missing_time' END) AS stratum_reason,
+               -1 - text_key(content || ' ' || row_number() OVER (PARTITION BY content ORDER BY label)) AS event
+        FROM gathered""")
+    judged = """(SELECT * REPLACE (coalesce(stratum_reason, reason) AS reason)
+                 FROM members JOIN strata USING (file, stratum))"""
+    # The controls of a wide row are no rows of the file.
+    in_file = "member = 0" if all("control_suffix" in record["acted"] for record in records) else "true"
+    shown = ", ".join(['member = 0 AS "case"', "sender", "receiver", *(["time"] if timed else []), *values, "reason"])
     queries = {
         "nodes": "SELECT id FROM ids ORDER BY node",
-        "aside": f"SELECT * EXCLUDE (release) FROM {rows} WHERE reason IS NOT NULL ORDER BY ALL",
+        "aside": f"SELECT {shown} FROM {judged} WHERE reason IS NOT NULL AND {in_file} ORDER BY ALL",
         "rows": f"""
-            SELECT event, coalesce({time}::DOUBLE, 0) AS time,
-                   CASE WHEN {label} <> '' THEN plain_key({label}) ELSE event END AS cluster,
-                   {", ".join([*(f"n{i}.node AS {quote(name)}" for i, name in enumerate(ends)), *values])}
-            FROM (SELECT *, -1 - text_key(cells || row_number() OVER (PARTITION BY cells)) AS event
-                  FROM (SELECT *, [{cells}]::VARCHAR AS cells FROM {rows} WHERE reason IS NULL)) {joins}
-            ORDER BY time, cluster, event""",
+            SELECT event, case_time AS time, coalesce(plain_key(label), event) AS cluster,
+                   coalesce(s.node, -1) AS sender, coalesce(r.node, -1) AS receiver, {", ".join(values)}
+            FROM {judged} AS m LEFT JOIN ids AS s ON s.id = m.sender LEFT JOIN ids AS r ON r.id = m.receiver
+            WHERE reason IS NULL ORDER BY 2, 3, 1, member, 4, 5, {", ".join(values)}""",
     }
 
     def write(table: str) -> Part:
         def fill(path: Path) -> dict[str, Any]:
             return {"rows": database.write(queries[table], path, "PRESERVE_ORDER true")}
 
-        return folder.write(f"{table}-{digest(table, names)}.parquet", fill)
+        return folder.write(f"{table}-{digest(table, names, STAGE_VERSIONS['ingest'])}.parquet", fill)
 
     parts = {table: write(table) for table in queries}
-    n_aside = parts["aside"].info["rows"]
-    facts = {
+    aside = database.parquet([folder.path(parts["aside"].name)])
+    n_strata, members = database.run("SELECT count(*), max(size) FROM strata WHERE stratum_reason IS NULL")[0]
+    return {
         "network": "prepared",
         "two_mode": False,
         "entry_inferred": False,
         "event_columns": [],
         "side_tables": {},
-    }
-    return facts | {
-        "dated": any(record["dated"] for record in records),
-        "timed": "time" in columns,
-        "attributes": [
-            name.removeprefix(ATTRIBUTE)[:-2] for name in columns if name.startswith(ATTRIBUTE) and name.endswith("#0")
-        ],
-        "set_aside": {"filtered": n_aside} if n_aside else {},
+        "timed": timed,
+        "attributes": attributes,
+        "faults": {"prepared": typed.faults},
+        "set_aside": dict(database.run(f"SELECT reason, count(*) FROM {aside} GROUP BY 1 ORDER BY 1")),
         "nodes_set_aside": {},
         "partitions": [],
         "prepared": {table: part.name for table, part in parts.items()},
+        "strata": n_strata,
+        "members": members,
+        "notes": [],
     }, list(parts.values())

@@ -1,6 +1,5 @@
 """Join the staged tables into the partitions of a store, keeping those that a change cannot reach."""
 
-import logging
 import math
 from dataclasses import asdict
 from typing import Any
@@ -10,8 +9,11 @@ import numpy as np
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.study import Data
 from remscale.data_specs.tables import ATTRIBUTE, RECEIVES, SENDS
+from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.pipeline import partitions, resolve_nodes
+from remscale.pipeline.attributes import Attributes, joined_sets, names_in, type_attributes
 from remscale.pipeline.changes import KEY_OF, find_first_partition, relabel
+from remscale.pipeline.clock import Clock
 from remscale.pipeline.database import Database
 from remscale.pipeline.execution import run_tasks
 from remscale.pipeline.folder import Folder, Part, digest
@@ -21,7 +23,9 @@ from remscale.pipeline.resolve_events import EXTRAS, judged_sql
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.shuffle import Shuffle, choose_starts
 
-log = logging.getLogger(__name__)
+# What sorting one partition takes, in bytes: measured on 20M and 42M events at one time.
+_EVENT_BYTES, _BASE_BYTES = 80, 5 * 10**8
+_WITH_ATTRIBUTES = ("attributes", "changes", "pairs")
 
 
 def staged_parts(records: list[dict[str, Any]]) -> dict[str, list[str]]:
@@ -37,6 +41,7 @@ def resolve(
     database: Database,
     folder: Folder,
     data: Data,
+    clock: Clock,
     records: list[dict[str, Any]],
     old: Network | None,
     resources: Resources,
@@ -45,16 +50,23 @@ def resolve(
     """Write what has changed, and return the store's content and all its resolved parts."""
     staged = staged_parts(records)
     for table, names in staged.items():
-        rows = database.parquet([folder.path(name) for name in names], by_name=not data.is_patents)
-        database.run(f"CREATE VIEW staged_{table} AS FROM {rows}")
+        rows = database.parquet(
+            [folder.path(name) for name in names],
+            by_name=not data.is_patents or table not in ("nodes", "events", "classes", "texts"),
+        )
+        database.run(f"CREATE VIEW {'untyped' if table in _WITH_ATTRIBUTES else 'staged'}_{table} AS FROM {rows}")
     event_columns = database.columns("staged_events")
     timed = "time" in event_columns
+    of_nodes, of_pairs = _type_attributes(database, data, staged, records)
     attributes = database.columns("staged_attributes") if "attributes" in staged else {}
+    notes = _match_patents(database, data) if data.is_patents and "attributes" in staged else []
     infer = _infers_entry(database, data, has_nodes="nodes" in staged, timed=timed)
 
     # What else, besides the staged rows, decides a partition.
     rules = digest(
+        STAGE_VERSIONS["ingest"],
         data.kind,
+        data.cite_same_time,
         data.ignore_case,
         data.types,
         data.withdrawn,
@@ -96,43 +108,91 @@ def resolve(
         advance(1)
         events = Shuffle(database, "events", judged_sql(database, data, "scoped_events"), starts)
         advance(2)
-    side_tables = _side_tables(database, folder, data, staged)
+    side_tables = _side_tables(database, folder, data, staged, notes)
     database.run("DROP TABLE fresh")
 
     def write_partition(number: int) -> dict[str, Part]:
         with database.sibling() as own:
-            parts = partitions.write_events(own, folder, events.rows(number), citation=data.kind == "citation")
+            parts = partitions.write_events(
+                own, folder, events.rows(number), citation=data.kind == "citation", timed=timed
+            )
             return parts | partitions.write_nodes(
                 own, folder, {name: own_rows.rows(number) for name, own_rows in nodes.items()}
             )
 
-    local = Resources(workers=max(1, min(resources.workers, resources.memory_bytes // (1000 * partition_events))))
+    local = Resources(workers=_affordable_workers(data, events, resources, partition_events))
     by_partition += run_tasks(write_partition, range(first, len(starts)), local, "Writing partitions")
 
     facts = {
         "network": data.kind,
-        "dated": any(record["dated"] for record in records),
+        "cite_same_time": data.cite_same_time,
+        "clock": asdict(clock),
         "two_mode": data.two_mode,
         "entry_inferred": infer and data.kind != "citation",
     }
     content = facts | {
         "rules": rules,
-        "attributes": [name.removeprefix(ATTRIBUTE) for name in attributes if name.startswith(ATTRIBUTE)],
+        "attributes": names_in(database, "staged_attributes") if attributes else [],
+        "spelt": sorted(of_nodes.spelt),
+        "faults": {"nodes": of_nodes.faults, "pairs": of_pairs.faults},
+        "notes": notes,
         "event_columns": [name for name in EXTRAS if name in event_columns],
         "set_aside": _count_reasons([parts["aside"] for parts in by_partition]),
         "nodes_set_aside": _count_reasons([parts["roster"] for parts in by_partition]),
         "side_tables": {name: part.name for name, part in side_tables.items()},
     }
-    chain = _chain(digest(facts, content["side_tables"]), starts, by_partition)
+    chain = _chain(
+        digest(facts, content["side_tables"], sorted(of_nodes.faults), sorted(of_pairs.faults)), starts, by_partition
+    )
     content["partitions"] = [asdict(partition) for partition in chain]
     return content, [*(part for parts in by_partition for part in parts.values()), *side_tables.values()]
+
+
+def _type_attributes(
+    database: Database, data: Data, staged: dict[str, list[str]], records: list[dict[str, Any]]
+) -> list[Attributes]:
+    """Create the typed views of the tables with attributes, and describe those of nodes and those of pairs."""
+    found = []
+    for tables, keys in ((("attributes", "changes"), ("nodes", "changes")), (("pairs",), ("pairs",))):
+        rows = {table: f"untyped_{table}" for table in tables if table in staged}
+        typed = type_attributes(database, list(rows.values()), [r for r in records if r["table"] in keys])
+        if data.is_patents and "attributes" in rows:
+            rows["attributes"] = joined_sets(database, rows["attributes"], typed)
+        for table, own in rows.items():
+            database.run(f"CREATE VIEW staged_{table} AS {typed.select(database, own)}")
+        found.append(typed)
+    return found
+
+
+def _match_patents(database: Database, data: Data) -> list[str]:
+    """Refuse a table of attributes that has few ids in common with the patents, and note any that it lacks."""
+    sizes = [database.value(f"SELECT count(DISTINCT key) FROM {t}") for t in ("untyped_attributes", "staged_nodes")]
+    shared = database.value("SELECT count(DISTINCT key) FROM untyped_attributes SEMI JOIN staged_nodes USING (key)")
+    counts = f"{shared:,} of its {sizes[0]:,} ids are among the {sizes[1]:,} patents"
+    if 2 * shared < min(sizes):
+        raise InputError(f"{data.nodes}: only {counts}. Check how it spells their numbers.")
+    return [f"In the table of nodes, {counts}."] if shared < sizes[0] else []
+
+
+def _affordable_workers(data: Data, events: Shuffle, resources: Resources, partition_events: int) -> int:
+    """Count the partitions that can be sorted at once, and refuse one that cannot be sorted at all."""
+    largest = max(events.n_rows.values(), default=0)
+    if largest > 2 * partition_events and (needed := _BASE_BYTES + largest * _EVENT_BYTES) > resources.memory_bytes:
+        raise InputError(
+            f"{data.source}: up to {largest:,} rows share one time, and must be sorted together. That needs about "
+            f'{needed / 1e9:.1f} GB. Raise memory = "..." in [run], or give finer times.'
+        )
+    task_bytes = max(1000 * partition_events, 2 * largest * _EVENT_BYTES)
+    return max(1, min(resources.workers, resources.memory_bytes // task_bytes))
 
 
 def _infers_entry(database: Database, data: Data, *, has_nodes: bool, timed: bool) -> bool:
     if data.kind != "citation":
         return data.infer_entry
     if has_nodes and database.value("SELECT 1 FROM staged_nodes WHERE time IS NOT NULL LIMIT 1"):
-        return timed and data.infer_entry
+        if data.infer_entry and not timed:
+            raise InputError("[data] infer_entry would do nothing, since the citations have no times. Remove it.")
+        return data.infer_entry
     if not timed:
         raise InputError(
             f"Neither {data.nodes or 'the nodes'} nor {data.source} gives a time. Add a column `time`, or name "
@@ -168,7 +228,10 @@ def _details(database: Database, data: Data, staged: dict[str, list[str]]) -> di
     return {name: sql for name, sql in queries.items() if name in staged}
 
 
-def _side_tables(database: Database, folder: Folder, data: Data, staged: dict[str, list[str]]) -> dict[str, Part]:
+def _side_tables(
+    database: Database, folder: Folder, data: Data, staged: dict[str, list[str]], notes: list[str]
+) -> dict[str, Part]:
+    """Write the pairs and the changes, and add to ``notes`` how many of their rows are left out."""
     nodes = "(FROM roster WHERE reason IS NULL)"
     joins = {
         "pairs": (
@@ -190,7 +253,7 @@ def _side_tables(database: Database, folder: Folder, data: Data, staged: dict[st
         if listed and not matched:
             raise InputError(f"{source}: no row names a node of the network. Check its ids.")
         if matched < listed:
-            log.info("%s: %d of %d rows name no node of the network", source, listed - matched, listed)
+            notes.append(f"{listed - matched:,} of the {listed:,} rows of `{name}` name no node, and are left out.")
         sql = resolve_nodes.one_row_each(database, rows, keys, label="label", source=source)
         table = database.table(f"{sql} ORDER BY {keys}")
         table = table.rename_columns([column.removeprefix(ATTRIBUTE) for column in table.schema.names])

@@ -29,7 +29,7 @@ def judged_sql(database: Database, data: Data, rows: str) -> str:
         "e.sender_key = e.receiver_key": "'self_citation'" if citation else "'self_loop'",
         "r.key IS NULL": "'unknown_receiver'",
         "r.reason IS NOT NULL": "'receiver_' || r.reason",
-        f"r.time >= {time}" if citation else "false": "'receiver_not_older'",
+        f"r.time {'>' if data.cite_same_time else '>='} {time}" if citation else "false": "'receiver_not_older'",
         f"{time} NOT BETWEEN s.time AND s.exit" if timed else "false": "'sender_not_present'",
         "false" if data.is_patents else f"{time} NOT BETWEEN r.time AND r.exit": "'receiver_not_present'",
     }

@@ -3,7 +3,7 @@
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.limits import MAX_NODES
 from remscale.data_specs.study import Data
-from remscale.data_specs.tables import ATTRIBUTE, RECEIVES, SENDS
+from remscale.data_specs.tables import ATTRIBUTE, RECEIVES, SENDS, SPELT
 from remscale.pipeline.database import Database, quote
 from remscale.pipeline.sources import SNAPSHOT
 
@@ -109,15 +109,12 @@ def _refuse_conflicts(database: Database, data: Data) -> None:
         raise InputError(f"{data.nodes}: id {backwards!r} exits before it enters. Correct its times.")
 
 
-def attribute_names(database: Database, table: str) -> list[str]:
-    return [name for name in database.columns(table) if name.startswith(ATTRIBUTE)]
-
-
 def one_row_each(database: Database, rows: str, keys: str, *, label: str, source: object) -> str:
     """Select the attributes of ``rows`` by ``keys``, refusing two values for one of them."""
-    names = [quote(name) for name in attribute_names(database, rows)]
+    names = [quote(name) for name in database.columns(rows) if name.startswith((ATTRIBUTE, SPELT))]
     for name in names:
         sql = f"SELECT min({label}) FROM {rows} GROUP BY {keys} HAVING min({name}) < max({name}) ORDER BY 1 LIMIT 1"
         if conflict := database.value(sql):
-            raise InputError(f"{source}: {conflict!r} has several values of {name.replace(ATTRIBUTE, '')}. Keep one.")
+            shown = name.replace(ATTRIBUTE, "").replace(SPELT, "")
+            raise InputError(f"{source}: {conflict!r} has several values of {shown}. Keep one.")
     return f"SELECT {keys} {''.join(f', min({name}) AS {name}' for name in names)} FROM {rows} GROUP BY {keys}"

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.tables import SHARD
+from remscale.pipeline.clock import Clock
 from remscale.pipeline.folder import Folder, Part, Snapshot
 
 GROUP_EVENTS = 65_536
@@ -58,6 +59,15 @@ def _narrow(values: NDArray[Any]) -> NDArray[Any]:
     return values
 
 
+def check_names(columns: Iterable[Column]) -> None:
+    """Refuse a term that has the name of a column that shards or exports have anyway."""
+    for column in columns:
+        if column.name in (*SHARD.names, "sender", "receiver", "offset", "case"):
+            raise InputError(
+                f"A term cannot be named {column.name!r}, as every sampled row has a column so named. Rename it."
+            )
+
+
 def write_shard(path: Path, block: Block) -> dict[str, Any]:
     """Write one shard, and return the ``info`` of its part."""
     columns = {name: pa.array(getattr(block, name), SHARD.field(name).type) for name in SHARD.names}
@@ -88,7 +98,7 @@ def commit_shards(
     columns: Sequence[Column],
     *,
     members: int,
-    dated: bool,
+    clock: Clock = Clock(),  # noqa: B008 (it is frozen)
     history_only: int,
     other_parts: Iterable[Part] = (),
 ) -> "Shards":
@@ -97,7 +107,8 @@ def commit_shards(
         "shards": [part.name for part in shards],
         "columns": [asdict(column) for column in columns],
         "members": members,
-        "dated": dated,
+        "dated": clock.dated,
+        "clock": asdict(clock),
         "history_only": history_only,
     }
     return Shards(folder.commit(key, content, [*shards, *other_parts]))
@@ -119,7 +130,8 @@ class Shards:
         content = snapshot.content
         self.snapshot = snapshot
         self.members: int = content["members"]
-        self.dated: bool = content["dated"]  # times are days since 1970
+        self.clock = Clock.of(content)
+        self.dated = self.clock.dated  # times are days since 1970
         self.history_only: int = content["history_only"]
         self.columns = tuple(
             Column(**column | {"levels": None if column["levels"] is None else tuple(column["levels"])})

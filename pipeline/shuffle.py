@@ -1,6 +1,6 @@
 """Cut time into partitions, and deal a query's rows out to them through a scratch file."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,6 +36,7 @@ class Shuffle:
     def __init__(self, database: Database, name: str, sql: str, starts: Sequence[float]) -> None:
         self._path = str(database.scratch / f"{name}.arrows")
         self._pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)  # offset and size
+        self.n_rows: Counter[int] = Counter()  # by partition
         reader = database.batches(sql, _BATCH_ROWS)
         self._schema = reader.schema
         with pa.OSFile(self._path, "wb") as file:
@@ -47,6 +48,7 @@ class Shuffle:
                 firsts = [0, *(np.flatnonzero(np.diff(partition)) + 1).tolist()]
                 for first, stop in zip(firsts, [*firsts[1:], len(batch)], strict=True):
                     self._pieces[partition[first]].append((file.tell(), file.write(batch[first:stop].serialize())))
+                    self.n_rows[partition[first]] += stop - first
 
     def rows(self, number: int) -> pa.Table:
         with pa.OSFile(self._path) as file:

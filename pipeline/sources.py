@@ -1,15 +1,14 @@
 """Which files a study reads, and whether they have changed."""
 
 import glob
+import os
 import re
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.errors import InputError, SourceAbsent
 from remscale.data_specs.patents import RELEASES
 from remscale.data_specs.study import SOURCE_KEYS, Data
 
@@ -26,7 +25,8 @@ TABLE_SUFFIXES = {
     ".xls",
     ".ods",
 }
-PACKED_SUFFIXES = {".gz", ".bz2", ".zst", ".zip"}
+PACKED_SUFFIXES = {".gz", ".bz2", ".zst", ".xz", ".zip"}
+LEDGER = "downloads.json"  # in a folder that was downloaded: the release of each file
 SNAPSHOT = 2**40  # outranks every week
 _WEEK = re.compile(r"ipgb?(?:20)?(\d{6})(?:_wk\d+)?(?:_r(\d+))?\b", re.IGNORECASE)
 
@@ -38,6 +38,7 @@ class SourceFile:
     path: Path
     reader: str
     release: int = SNAPSHOT  # of the releases that list a patent, the highest supplies all its rows
+    table: str = "source"  # the key of [data] that names it
 
 
 def stamp(path: Path) -> list[int]:
@@ -50,6 +51,8 @@ def content_hash(path: Path, known: dict[str, Any]) -> str:
     """Hash a file, unless ``known``, an earlier record of it, has its present stamp."""
     if known.get("stamp") == stamp(path):
         return str(known["hash"])
+    import xxhash  # a host that only trains lacks it
+
     state = xxhash.xxh3_128()
     with path.open("rb", buffering=0) as file:
         while block := file.read(2**20):
@@ -57,12 +60,35 @@ def content_hash(path: Path, known: dict[str, Any]) -> str:
     return state.hexdigest()
 
 
+def places_of(data: Data, root: Path) -> dict[str, Any]:
+    """Say where the sources are, both in full and from ``root``, since a study may be moved with its results."""
+    given = {key: Path(source) for key in SOURCE_KEYS if (source := getattr(data, key)) is not None}
+    return {key: [str(source), os.path.relpath(source, root)] for key, source in given.items()}
+
+
+def are_same_sources(data: Data, root: Path, store: dict[str, Any]) -> bool:
+    """Tell whether ``data`` names the sources that the store in ``root``, with this content, was made from."""
+    if "places" not in store:  # version 1
+        return Path(store["source"]).name == Path(data.source).name or Path(data.source).is_dir()
+    now = places_of(data, root)
+    return now.keys() == store["places"].keys() and all(set(now[key]) & set(store["places"][key]) for key in now)
+
+
+def have_changed(data: Data, store: dict[str, Any]) -> bool:
+    """Tell whether a source file that is still there differs from the one that was read."""
+    known = {Path(record["path"]).name: record for record in store["sources"]}
+    present = [path for key in SOURCE_KEYS if (source := getattr(data, key)) is not None for path in entries(source)]
+    return any(
+        content_hash(p, known[p.name]) != known[p.name]["hash"] for p in present if p.name in known and p.is_file()
+    )
+
+
 def refuse_shrinkage(source: object, before: int, now: int) -> None:
     """Refuse a source that has lost most of its rows."""
     if now < before / 2:
         raise InputError(
             f"{source} has {now:,} rows, where the last run read {before:,}. It may be cut off, so "
-            "nothing was changed. Restore it or, if the loss is meant, run with --accept-losses."
+            "nothing was changed. Restore it or, if the loss is meant, run with --accept-losses (accept_losses=True)."
         )
 
 
@@ -75,18 +101,50 @@ def inner_suffix(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in PACKED_SUFFIXES else path).suffix.lower()
 
 
-def expand(source: Path, key: str, suffixes: set[str] = TABLE_SUFFIXES) -> list[Path]:
-    """List a file, the tables in a folder, or the matches of a glob."""
+def entries(source: Path) -> list[Path]:
+    """List a file, the matches of a glob, or the files of a folder. Hidden files and Office's locks are left out.
+
+    Windows unpacks ``X.tsv.zip`` to ``X.tsv/X.tsv``, so a subfolder stands for the file in it that has its name.
+    """
     if source.is_file():
         return [source]
     if source.is_dir():
-        found = [path for path in _visible(source) if inner_suffix(path) in suffixes or _is_zip(path)]
-    else:
-        anchor = next(parent for parent in source.parents if parent.is_dir())
-        names = glob.glob(str(source.relative_to(anchor)), root_dir=anchor, recursive=True)  # noqa: PTH207
-        found = sorted(anchor / name for name in names if (anchor / name).is_file())
+        visible = [path for path in sorted(source.iterdir()) if not path.name.startswith((".", "~$"))]
+        return [file for path in visible for file in (_unpacked(path) if path.is_dir() else ()) or [path]]
+    anchor = next(parent for parent in source.absolute().parents if parent.is_dir())
+    names = glob.glob(str(source.absolute().relative_to(anchor)), root_dir=anchor, recursive=True)  # noqa: PTH207
+    return sorted(anchor / name for name in names if (anchor / name).is_file())
+
+
+def _unpacked(folder: Path) -> list[Path]:
+    if inner_suffix(folder) not in TABLE_SUFFIXES | {".xml"} and not _WEEK.match(folder.name):
+        return []
+    return [path for path in sorted(folder.iterdir()) if path.is_file() and _stem(path) == _stem(folder)]
+
+
+def _stem(path: Path) -> str:
+    return path.name.lower().split(".")[0]
+
+
+def _is_table(path: Path, suffixes: set[str] = TABLE_SUFFIXES) -> bool:
+    return not path.is_dir() and (inner_suffix(path) in suffixes or path.suffix.lower() == ".zip")
+
+
+def is_read_from_folder(path: Path, data: Data, key: str) -> bool:
+    """Tell whether a file of this name would be read, or be taken for a table, in the folder that ``key`` names."""
+    if key == "updates" or (key == "source" and data.format == "uspto-xml"):
+        return _is_table(path, {".xml"})
+    if key == "source" and data.is_patents:
+        known = any(_stem(path) in table.stems for table in RELEASES[data.format])
+        return (known and _is_table(path)) or bool(_WEEK.match(path.name) and _is_table(path, {".xml"}))
+    return _is_table(path)
+
+
+def expand(source: Path, key: str, suffixes: set[str] = TABLE_SUFFIXES) -> list[Path]:
+    """List a file, the tables in a folder, or the matches of a glob."""
+    found = [path for path in entries(source) if not source.is_dir() or _is_table(path, suffixes)]
     if not found:
-        raise InputError(f"[data] {key}: there is no data file at {source}. Check the path.")
+        raise SourceAbsent(f"[data] {key}: there is no data file at {source}. Check the path.")
     return found
 
 
@@ -94,7 +152,7 @@ def list_sources(data: Data) -> list[SourceFile]:
     """List the files that go into the store. Every source in ``data`` must be a path."""
     side = {"nodes": "attributes" if data.is_patents else "nodes", "pairs": "pairs", "changes": "changes"}
     files = [
-        SourceFile(path, reader)
+        SourceFile(path, reader, table=key)
         for key, reader in side.items()
         if getattr(data, key) is not None
         for path in expand(Path(getattr(data, key)), key)
@@ -102,12 +160,12 @@ def list_sources(data: Data) -> list[SourceFile]:
     source = Path(data.source)
     if not data.is_patents:
         # A folder of events may also hold the study's other tables.
-        others = {file.path for file in files}
-        others.update(expand(Path(data.vectors), "vectors") if data.vectors is not None else ())
+        others = {file.path for file in files} | set(entries(Path(data.vectors)) if data.vectors is not None else ())
         reader = "events" if data.format == "table" else "prepared"
         paths = [path for path in expand(source, "source") if path == source or path not in others]
         if not paths:
-            raise InputError(f"[data] source: {source} holds no file of events. Check the path.")
+            raise SourceAbsent(f"[data] source: {source} holds no file of events. Check the path.")
+        _refuse_packed_copies(paths)
         return [SourceFile(path, reader) for path in paths] + files
     if data.format == "uspto-xml":
         weekly = expand(source, "source", {".xml"})
@@ -116,30 +174,53 @@ def list_sources(data: Data) -> list[SourceFile]:
         files += _release(paths, data)
         weekly = [path for path in paths if _WEEK.match(path.name)]
     # The folder of updates is empty until the first week after a snapshot.
-    if data.updates is not None and not (Path(data.updates).is_dir() and not _visible(Path(data.updates))):
+    if data.updates is not None and not (Path(data.updates).is_dir() and not _listed(Path(data.updates))):
         weekly += expand(Path(data.updates), "updates", {".xml"})
     return files + _latest_revisions(weekly)
 
 
-def _visible(folder: Path) -> list[Path]:
-    names = (path for path in folder.iterdir() if not path.name.startswith((".", "~$", "_")))
-    return sorted(path for path in names if path.is_file() and path.suffix not in (".part", ".json"))
+def list_skipped(data: Data) -> list[Path]:
+    """List what is in the study's folders and is not read."""
+    sources = {key: Path(source) for key in SOURCE_KEYS if (source := getattr(data, key)) is not None}
+    read = {file.path for file in list_sources(data)} | set(sources.values())
+    if "vectors" in sources:
+        read.update(path for path in entries(sources["vectors"]) if _is_table(path))
+    skipped = (path for source in sources.values() for path in _listed(source) if path not in read)
+    return [path for path in dict.fromkeys(skipped) if not any(path in file.parents for file in read)]
 
 
-def _is_zip(path: Path) -> bool:
-    return path.suffix.lower() == ".zip"
+def _listed(source: Path) -> list[Path]:
+    """List the entries of a source, less studies, their results and the ledger of downloads."""
+    return [path for path in entries(source) if path.suffix not in (".toml", ".out") and path.name != LEDGER]
+
+
+def _refuse_packed_copies(paths: list[Path]) -> None:
+    seen: dict[Path, Path] = {}
+    for path in paths:
+        plain = path.with_suffix("") if path.suffix.lower() in PACKED_SUFFIXES else path
+        plain = plain.parent if plain.parent.name == plain.name else plain
+        if seen.setdefault(plain, path) != path:
+            raise InputError(
+                f"{seen[plain]} and {path} are copies of one table, whose rows would count twice. Keep one."
+            )
 
 
 def _release(paths: list[Path], data: Data) -> list[SourceFile]:
     files = []
     for table in RELEASES[data.format]:
-        copies = [path for stem in table.stems for path in paths if path.name.lower().split(".")[0] == stem]
+        copies = [path for stem in table.stems for path in paths if _stem(path) == stem]
         if table.required and not copies:
-            raise InputError(f"{data.source} has no file named {' or '.join(table.stems)}. Add it.")
+            raise SourceAbsent(f"{data.source} has no file named {' or '.join(table.stems)}. Add it.")
         unused = table.reader.endswith("abstracts") and data.vectors is not None
         if copies and table.scheme in (None, data.class_scheme) and not unused:
+            same = [path for path in copies if _stem(path) == _stem(copies[0])]
+            # A name such as g_patent.part2.tsv is no copy of g_patent.part1.tsv.
+            pieces = {
+                tuple(s for s in path.suffixes if s.lower() not in TABLE_SUFFIXES | PACKED_SUFFIXES) for path in same
+            }
+            if len(pieces) > 1:
+                raise InputError(f"{same[0]} and {same[-1]} could each be the table. Keep one, or join them.")
             # Of a zip and its unpacked copy, the one that arrived last is the current one.
-            same = [path for path in copies if path.name.split(".")[0] == copies[0].name.split(".")[0]]
             files.append(SourceFile(max(same, key=lambda path: path.stat().st_ctime_ns), table.reader))
     return files
 
@@ -155,23 +236,3 @@ def _latest_revisions(paths: list[Path]) -> list[SourceFile]:
         revision = (int(week[2] or 0) if week else 0, path)
         latest[release] = max(latest.get(release, revision), revision)
     return [SourceFile(path, "weekly-xml", release) for release, (_, path) in sorted(latest.items())]
-
-
-def save_frames(data: Data, folder: Path) -> Data:
-    """Write each source that is a data frame to ``folder`` as Parquet, and put its path in its place."""
-    paths: dict[str, Any] = {}
-    for key in SOURCE_KEYS:
-        frame = getattr(data, key)
-        if frame is not None and not isinstance(frame, str | Path):
-            import pyarrow as pa
-            import pyarrow.parquet as pq
-
-            folder.mkdir(parents=True, exist_ok=True)
-            paths[key] = folder / f"{'events' if key == 'source' else key}.parquet"
-            try:
-                table = pa.table(frame)
-            except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-                raise InputError(f"The data frame for {key} has a column of mixed types: {error}") from None
-            # pandas adds its unnamed index as a column.
-            pq.write_table(table.drop_columns([c for c in table.schema.names if c.startswith("__index")]), paths[key])
-    return replace(data, **paths)

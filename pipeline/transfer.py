@@ -2,10 +2,13 @@
 
 import hashlib
 import logging
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from importlib.metadata import version
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +18,10 @@ import tenacity
 from remscale.data_specs.errors import InputError
 from remscale.pipeline.progress import progress
 
-ATTEMPTS = 5  # the portal allows a key only 20 downloads of one file in a year
+ATTEMPTS = 5  # in a row that bring nothing new: the portal allows a key only 20 downloads of one file in a year
 _LONGEST_WAIT = 60
+# The portal may answer with a sentence that holds the file's address, and ends with a full stop.
+_ADDRESS = re.compile(r"""https?://[^\s"'<>]*[^\s"'<>.,]""")
 
 
 class _PassingError(Exception):
@@ -27,9 +32,9 @@ class _PassingError(Exception):
         self.wait = wait
 
 
-def _pause(state: tenacity.RetryCallState) -> float:
+def _pause(state: tenacity.RetryCallState, fruitless: int) -> float:
     asked = getattr(state.outcome.exception(), "wait", None) if state.outcome else None
-    return min(_LONGEST_WAIT, 0.5 * 2**state.attempt_number if asked is None else asked)
+    return min(_LONGEST_WAIT, 0.5 * 2**fruitless if asked is None else asked)
 
 
 def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
@@ -41,6 +46,7 @@ class Fetcher:
 
     def __init__(self, client: httpx.Client, home: str, key: str | None) -> None:
         self._client, self._home, self._key = client, httpx.URL(home), key
+        self._signed: httpx.URL | None = None  # from which the last attempt got bytes, if it then broke off
 
     def json(self, url: str, label: str) -> Any:
         def attempt() -> Any:
@@ -57,20 +63,26 @@ class Fetcher:
         """Download to ``target``, which appears only once the whole archive has passed its checks."""
         partial = target.with_name(f"{target.name}.part")
 
+        self._signed = None
+
         def attempt() -> None:
-            self._resume(httpx.URL(url), partial, target.name)
-            # Some replies hold the real address in place of the file.
-            if partial.stat().st_size < 4096 and (text := partial.read_bytes().strip(b' "\r\n')).startswith(b"http"):
-                partial.unlink()
-                self._resume(httpx.URL(text.decode(errors="replace")), partial, target.name)
+            # Going on from the address that the portal gave does not count as another download, until it expires.
+            signed, self._signed = self._signed, None
+            try:
+                self._resume(signed or httpx.URL(url), partial, target.name)
+            except InputError:
+                if signed is None:
+                    raise
+                raise _PassingError("the address has expired") from None
+            self._signed = None
             if fault := _fault_of(partial, md5):
                 partial.unlink()
                 raise _PassingError(fault)
 
-        self._retry(attempt, target.name)
+        self._retry(attempt, target.name, lambda: partial.stat().st_size if partial.exists() else 0)
         partial.replace(target)
 
-    def _resume(self, url: httpx.URL, partial: Path, label: str) -> None:
+    def _resume(self, url: httpx.URL, partial: Path, label: str, *, may_refer: bool = True) -> None:
         have = partial.stat().st_size if partial.exists() else 0
         with closing(self._get(url, label, {"Range": f"bytes={have}-"} if have else {})) as response:
             if response.status_code == 416:
@@ -78,12 +90,21 @@ class Fetcher:
             have = have if response.status_code == 206 else 0
             length = response.headers.get("Content-Length")
             # httpx raises if the body falls short of that length.
+            blocks = response.iter_bytes()
+            first = next(blocks, b"")
+            if not have and not first.startswith(b"PK"[: len(first)]):
+                # What is here already must outlast a reply that is no zip.
+                address = _ADDRESS.search(b"".join([first, *islice(blocks, 16)]).decode(errors="replace"))
+                if not (address and may_refer) or first.lstrip().startswith(b"<"):
+                    raise _PassingError("what arrived is not a zip")
+                return self._resume(httpx.URL(address[0]), partial, label, may_refer=False)
             with (
                 partial.open("ab" if have else "wb") as file,
                 progress(label, have + int(length) if length else None) as advance,
             ):
                 advance(have)
-                for block in response.iter_bytes():
+                self._signed = response.url
+                for block in chain([first], blocks):
                     advance(file.write(block))
 
     def _get(self, url: httpx.URL, label: str, headers: dict[str, str]) -> httpx.Response:
@@ -111,11 +132,20 @@ class Fetcher:
                 )
         raise InputError(f"{url.host} redirects {label} in a loop. Try again later.")
 
-    def _retry(self, attempt: Any, label: str) -> Any:
+    def _retry(self, attempt: Callable[[], Any], label: str, reached: Callable[[], int] = int) -> Any:
+        """Try until ``ATTEMPTS`` in a row end with no more bytes, as ``reached`` counts them, than any before."""
         passing = (_PassingError, httpx.TransportError)
+        furthest, fruitless = reached(), 0
+
+        def count(state: tenacity.RetryCallState) -> None:
+            nonlocal furthest, fruitless
+            fruitless = 0 if reached() > furthest else fruitless + 1
+            furthest = max(furthest, reached())
+
         retrying = tenacity.Retrying(
-            stop=tenacity.stop_after_attempt(ATTEMPTS),
-            wait=_pause,
+            after=count,
+            stop=lambda state: fruitless >= ATTEMPTS,
+            wait=lambda state: _pause(state, fruitless),
             retry=tenacity.retry_if_exception_type(passing),
             reraise=True,
         )
@@ -125,7 +155,8 @@ class Fetcher:
             # A transport error's text may quote a header or an address.
             cause = str(error) if isinstance(error, _PassingError) else type(error).__name__
             raise InputError(
-                f"{label} could not be fetched in {ATTEMPTS} attempts ({cause}). Run again later; it resumes."
+                f"{label} could not be fetched: {ATTEMPTS} attempts in a row brought nothing ({cause}). "
+                "Run again later; it resumes."
             ) from None
 
 
@@ -150,7 +181,7 @@ def open_fetcher(home: str, key: str | None) -> Iterator[Fetcher]:
     for logger in loggers:
         logger.setLevel(logging.WARNING)
     try:
-        with httpx.Client(timeout=60) as client:
+        with httpx.Client(timeout=60, headers={"User-Agent": f"remscale/{version('remscale')}"}) as client:
             yield Fetcher(client, home, key)
     finally:
         for logger, level in loggers.items():

@@ -4,8 +4,11 @@ import errno
 import gc
 import json
 import logging
+import os
 import re
+import signal
 import sys
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +27,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+_GRACE_SECONDS = 3
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's TOML file.")]
 OutFile = Annotated[Path, typer.Argument(metavar="OUT", help="A .csv or .parquet file to write.")]
@@ -62,11 +67,18 @@ def _options(
 def init(
     data: Annotated[Path, typer.Argument(help="A file of events, or a folder of tables or patent files.")],
     out: Annotated[Path, typer.Option(help="The study file to write.")] = Path("study.toml"),
+    sender: Annotated[str | None, typer.Option(help="The senders' column.")] = None,
+    receiver: Annotated[str | None, typer.Option(help="The receivers' column.")] = None,
+    time: Annotated[str | None, typer.Option(help="The times' column.")] = None,
+    header: Annotated[str | None, typer.Option(help="Names for the columns, in order, separated by commas.")] = None,
+    separator: Annotated[str | None, typer.Option(help="The sign between cells.")] = None,
 ) -> None:
     """Look at the data and write a commented study."""
     from remscale.drafting import draft_study
 
-    draft_study(data, out)
+    columns = {role: name for role, name in (("sender", sender), ("receiver", receiver), ("time", time)) if name}
+    told = {"columns": columns, "header": tuple(header.split(",")) if header else (), "separator": separator}
+    draft_study(data, out, {key: value for key, value in told.items() if value})
     typer.echo(f"Wrote {out}. Read it, then: remscale run {out}")
 
 
@@ -211,7 +223,9 @@ def predict(
     from remscale.export import write_columns
 
     names = [name for name in classes.split(";") if name.strip()]
-    ranked = _open(study).fit().predict(sender, k=k, time=time, text=text, classes=names)
+    opened = _open(study)
+    out = out and opened.output(out)
+    ranked = opened.fit().predict(sender, k=k, time=time, text=text, classes=names)
     if out:
         write_columns({name: ranked[name].to_numpy() for name in ranked}, out)
     else:
@@ -232,12 +246,13 @@ def select(
     from remscale.summary import as_text, spell
 
     opened = _open(study)
+    table, figure = (opened.output(opened.out / f"selection.{kind}") for kind in ("csv", "png"))
     selection = opened.select([_layers(text) for text in architecture or ()], folds)
     columns = {name: values.tolist() for name, values in selection.table().items()}
-    write_columns(columns, opened.out / "selection.csv")
-    save_figure(selection.figure(), opened.out / "selection.png")
+    write_columns(columns, table)
+    save_figure(selection.figure(), figure)
     rows = [list(map(spell, row)) for row in zip(*columns.values(), strict=True)]
-    typer.echo(f"{as_text(('Cross-validation', list(columns), rows))}\n\nFigure: {opened.out / 'selection.png'}")
+    typer.echo(f"{as_text(('Cross-validation', list(columns), rows))}\n\nFigure: {figure}")
 
 
 @app.command()
@@ -261,10 +276,10 @@ def status(study: StudyFile, as_json: AsJson = False) -> None:
 
 @app.command()
 def verify(study: StudyFile) -> None:
-    """Check every stored part against its checksum."""
+    """Check every manifest and stored part against its checksum."""
     if damaged := _open(study).verify():
         raise InputError(
-            "\n".join(["These parts were missing or damaged. `remscale run` rebuilds them.", *map(str, damaged)])
+            "\n".join(["These files were missing or damaged. `remscale run` rebuilds them.", *map(str, damaged)])
         )
     typer.echo("Every part is whole.")
 
@@ -287,7 +302,8 @@ def download(
 ) -> None:
     """Fetch the PatentsView tables; with USPTO_API_KEY, the newest and the weeks since."""
     from remscale.drafting import write_patent_study
-    from remscale.pipeline.download import LEDGER, download_patents
+    from remscale.pipeline.download import download_patents
+    from remscale.pipeline.sources import LEDGER
 
     if not study.exists() and not if_managed:
         write_patent_study(study)
@@ -326,8 +342,17 @@ class _Console(logging.Handler):
         print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
 
 
+def _interrupt(number: int, frame: Any) -> None:
+    """Stop as Python does and, should a library swallow that or hang, by force. A kill loses nothing committed."""
+    deadline = threading.Timer(_GRACE_SECONDS, os._exit, [128 + number])
+    deadline.daemon = True
+    deadline.start()
+    raise KeyboardInterrupt
+
+
 def main() -> None:
     """Run a command, and turn what the user can mend into a message."""
+    signal.signal(signal.SIGINT, _interrupt)
     logger = logging.getLogger("remscale")
     logger.setLevel(logging.INFO)
     logger.addHandler(_Console())

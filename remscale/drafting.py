@@ -3,7 +3,6 @@
 import os
 from importlib.resources import files
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from remscale.data_specs.default_terms import default_terms
@@ -11,16 +10,11 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.patents import RELEASES
 from remscale.data_specs.study import Data
 from remscale.data_specs.study_file import toml_value
-from remscale.data_specs.tables import canonical
+from remscale.guessing import guess_keys
+from remscale.pipeline.outputs import guard_output
 from remscale.pipeline.sources import TABLE_SUFFIXES, expand, inner_suffix
 from remscale.study import Study
 
-_SYNONYMS = {
-    "sender": "sender from source src citing citing_id patent_id actor ego sender_id sender.id from_id user user_id",
-    "receiver": "receiver to target dst dest cited cited_id citation_id citation_patent_id recipient recipients "
-    "alter receiver_id receiver.id to_id",
-    "time": "time date timestamp datetime date_time sent sent_at when day year t",
-}
 _SIDE_TABLES = {
     "nodes": ("nodes", "actors"),
     "vectors": ("vectors", "embeddings"),
@@ -31,6 +25,9 @@ _TRIAL_BYTES = 5 * 10**7  # larger data is not ingested just to draft its study
 _COMMENTS = {
     "network": "citation | repeated | first-contact",
     "columns": 'your names; receiver may be a list, such as ["To", "Cc"]',
+    "header": "the columns, in order",
+    "separator": '" " is any run of spaces and tabs',
+    "two_mode": "senders and receivers are separate sets",
     "recipient_separator": "a cell may list several receivers",
     "kind": "dream | spline | linear use sampled controls; cox | aalen use the whole risk set",
 }
@@ -47,10 +44,14 @@ def write_patent_study(path: Path, source: str | None = None) -> None:
     path.write_text(text, "utf-8")
 
 
-def draft_study(source: Path, out: Path) -> None:
-    """Write a study for the data at ``source``. An existing file is never replaced."""
+def draft_study(source: Path, out: Path, told: dict[str, Any]) -> None:
+    """Write a study for the data at ``source``, with the keys of ``[data]`` that were ``told``, and every guess.
+
+    An existing file is never replaced.
+    """
     if out.exists():
         raise InputError(f"{out} exists. Choose another name with --out.")
+    guard_output(out, Data(source=source.absolute()))
     paths = expand(source.absolute(), "source", TABLE_SUFFIXES | {".xml"})
     stems = {path.name.lower().split(".")[0]: path for path in paths}
     known = (
@@ -62,19 +63,32 @@ def draft_study(source: Path, out: Path) -> None:
     def relative(value: Any) -> Any:
         return os.path.relpath(value, out.parent) if isinstance(value, Path) else value
 
+    if patents and told:
+        raise InputError(f"{source} holds patent files, whose columns are known. Leave out the options.")
     if patents == "patentsview" and "g_patent_abstract" in stems:
         write_patent_study(out, relative(source))
         return
     data: dict[str, Any] = {"format": patents or "table", "source": source}
     model: dict[str, Any] = {"kind": "dream"}
+    offers: list[str] = []
     if not patents:
         if len(paths) > 1:
             data |= {key: stems[stem] for key, names in _SIDE_TABLES.items() for stem in names if stem in stems}
             paths = [stems["events"]] if "events" in stems else [path for path in paths if path not in data.values()]
             data["source"] = paths[0] if len(paths) == 1 else source
-        data |= _inspect(paths[0] if paths else source, has_nodes="nodes" in data)
+        guessed, offers = guess_keys(paths[0] if paths else source, told, has_nodes="nodes" in data)
+        # How one file is spelt says nothing about the others, to which these keys would apply too.
+        if len(paths) > 1 or data.keys() & _SIDE_TABLES.keys():
+            shared = ("separator", "encoding", "sheet") if len(paths) > 1 else ()
+            guessed = {key: value for key, value in guessed.items() if key in told or key not in shared}
+            own = {key: guessed.pop(key) for key in ("encoding", "sheet", "decimal", "date_format") if key in guessed}
+            guessed |= {"spelling": {"source": own}} if own else {}
+        data |= guessed
         if data["format"] == "table" and sum(path.stat().st_size for path in paths) < _TRIAL_BYTES:
             model = _try_model(data)
+
+    if "nodes" not in data and data["format"] != "case-control":
+        offers.append('nodes = "nodes.csv"  # id and any attributes, for terms such as same(department)')
 
     def lines(table: dict[str, Any]) -> str:
         return "".join(
@@ -86,8 +100,7 @@ def draft_study(source: Path, out: Path) -> None:
     out.write_text(
         f"# Paths are relative to this file. Results go to {toml_value(out.with_suffix('.out').name)}.\n\n"
         f"[data]\n{lines(data)}"
-        + '# nodes = "nodes.csv"  # id and any attributes, for terms such as same(department)\n'
-        * ("nodes" not in data)
+        + "".join(f"# {line}\n" for line in offers)
         + "\n[sample]\n# start = 2001-01-01  # events in [start, end] are modelled; earlier ones only build history\n"
         "# end = 2010-12-31\n# controls = 1  # for each event, where they are sampled\n# seed = 0\n\n"
         f"[model]\n{lines(model)}"
@@ -95,37 +108,6 @@ def draft_study(source: Path, out: Path) -> None:
         * ("terms" not in model),
         "utf-8",
     )
-
-
-def _inspect(path: Path, *, has_nodes: bool) -> dict[str, Any]:
-    """Guess the columns and the kind of network from a file of events."""
-    from remscale.pipeline.database import connect
-    from remscale.pipeline.readers.events import cites_at_once, find_lists
-    from remscale.pipeline.readers.loading import open_cells
-    from remscale.pipeline.resources import Resources
-    from remscale.pipeline.staging import reading
-
-    wanted = [_SYNONYMS["sender"].split(), _SYNONYMS["receiver"].split()]
-    with TemporaryDirectory() as scratch, connect(Path(scratch), Resources()) as database, reading(path):
-        try:
-            with open_cells(database, path, Data(source=path), [["*_2"]]):
-                return {"format": "case-control"}
-        except InputError:
-            pass
-        with open_cells(database, path, Data(source=path), wanted, edge_list=True) as cells:
-            found = {role: column for role, names in _SYNONYMS.items() if (column := cells.find(*names.split()))}
-            renamed = {
-                role: cells.names[column] for role, column in found.items() if canonical(cells.names[column]) != role
-            }
-            keys: dict[str, Any] = {"columns": renamed} if renamed else {}
-            if lists := find_lists(cells, found["receiver"]):
-                keys["recipient_separator"] = lists[0]
-            if "time" not in found and not has_nodes:
-                raise InputError(
-                    "no column looks like a time. Name one `time`, or give a folder that also holds nodes.csv."
-                )
-            cited = "time" not in found or cites_at_once(cells, found["sender"], found["time"])
-            return keys | {"network": "citation" if cited else "repeated"}
 
 
 def _try_model(data: dict[str, Any]) -> dict[str, Any]:

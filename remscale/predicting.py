@@ -39,9 +39,9 @@ def top_receivers(
     if text is not None and vectors:
         if settings.data.vectors is not None:
             raise InputError("This study has its own vectors, so a text cannot be embedded alike. Give a vector.")
-        from remscale.features.vectors.embedding import encode
+        from remscale.features.vectors.embedding import embed_like
 
-        given = encode(settings.embedding.model, [text])[0].astype(float)
+        given = embed_like(vectors, settings.embedding, text).astype(float)
     if given is not None and vectors and given.shape != (vectors.width,):
         raise InputError(f"The vector has {given.size} numbers, and the study's have {vectors.width}.")
     names = [name.strip() for name in (classes.split(";") if isinstance(classes, str) else classes)]
@@ -52,7 +52,7 @@ def top_receivers(
         if settings.data.is_patents:
             # A full symbol is cut to the study's level; anything shorter is taken to be at that level.
             symbols = split_symbols("(SELECT '1' AS id, $code || '/' AS code)")
-            sql = f"SELECT class FROM ({classes_sql(symbols, Request(settings.data, False))})"
+            sql = f"SELECT class FROM ({classes_sql(symbols, Request(settings.data))})"
             names = [database.value(sql, code=name) or name.upper() for name in names]
     network = context.network
     ranked = predict(
@@ -64,7 +64,7 @@ def top_receivers(
         sender=None if sender is None else str(sender),
         vector=given,
         classes=sorted(set(names)),
-        time=None if time is None else network.to_time(time),
+        time=None if time is None else network.clock.to_time(time),
         k=k,
         resources=study.resources,
     )

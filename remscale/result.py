@@ -1,6 +1,7 @@
 """A fitted model as users hold it."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,8 +24,9 @@ if TYPE_CHECKING:
 
     from remscale.study import Study
 
+SAVED_FILES = ("model.npz", "summary.json", "effects.csv", "effects.png")
 _SCORED_AT_ONCE = 2**16  # few enough for the cache
-_ACCOUNTS = ("nodes", "history_only", "set_aside", "nodes_set_aside")
+_ACCOUNTS = ("nodes", "history_only", "set_aside", "nodes_set_aside", "data_notes")
 
 
 def load_fit(path: Path) -> Any:
@@ -48,6 +50,11 @@ def load(path: Path | str, study: "Study | None" = None) -> "Result":
 def _as_numbers(name: str, given: Any, codes: dict[str, float] | None) -> NDArray[np.float64]:
     """Turn the names of levels into their codes. Numbers, as shards hold them, stay as they are."""
     values = np.asarray(given)
+    if codes and values.dtype.kind in "iuf" and all(re.fullmatch(r"-?\d+(\.\d+)?", level) for level in codes):
+        # Levels that are themselves numbers are meant by name too.
+        by_number = {float(level): level for level in codes}
+        spelt = [None if np.isnan(x) else by_number.get(x, str(x)) for x in values.ravel().tolist()]
+        values = np.array(spelt, object).reshape(values.shape)
     if codes and values.dtype.kind in "OU":
         names = [level if isinstance(level, str) else None for level in values.ravel().tolist()]
         for level in set(names) - {None, *codes}:
@@ -70,7 +77,9 @@ class Result:
     def summary(self) -> Summary:
         """Give the counts, the likelihood, the coefficients and any notes, as a dict that prints as tables."""
         accounts = {key: self.accounts[key] for key in _ACCOUNTS if key in self.accounts}
-        return Summary({"kind": self.model.kind, **self.model.summary(), **accounts})
+        summary = Summary({"kind": self.model.kind, **self.model.summary(), **accounts})
+        summary["notes"] = [*accounts.get("data_notes", ()), *summary.get("notes", ())]
+        return summary
 
     def coefficients(self) -> "pd.DataFrame":
         """Give the columns ``term, estimate, se, z, p, lower, upper``, and ``cluster_se`` where there is one."""
@@ -92,6 +101,8 @@ class Result:
         """Save the plot to a path or a binary file."""
         from remscale.figures import save_figure
 
+        if isinstance(target, str | Path):
+            self._output(target)
         figure = self.plot()
         if title:
             figure.suptitle(title, parse_math=False)
@@ -152,16 +163,21 @@ class Result:
                 arrays,
             )
 
-        write_atomically(Path(path), write)
+        write_atomically(self._output(path), write)
 
     def save_all(self, folder: Path) -> None:
         """Write the model, its summary, its effects and their figure."""
         from remscale.export import write_columns
 
+        for name in SAVED_FILES:
+            self._output(folder / name)
         self.save(folder / "model.npz")
         write_atomically(folder / "summary.json", lambda path: path.write_text(json.dumps(self.summary(), indent=2)))
         write_columns(self.model.effects(), folder / "effects.csv")
         write_atomically(folder / "effects.png", lambda path: self.draw(path, "png"))
+
+    def _output(self, path: Path | str) -> Path:
+        return self.study.output(path) if self.study else Path(path)
 
     def __repr__(self) -> str:
         return repr(self.summary())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from remscale.data_specs.effects import statistics_of
 from remscale.data_specs.model import EXACT_KINDS, Model
 from remscale.data_specs.study import Settings
-from remscale.freshness import FOLDERS, States, model_of
+from remscale.freshness import ACCOUNTS, FOLDERS, States, model_of, notes_on_data
 from remscale.pipeline.folder import Folder, Snapshot, digest
 from remscale.pipeline.resources import Resources
 
@@ -31,6 +31,7 @@ class Context:
     title: str | None = None  # of the figure; None: no figure is drawn
     accept_losses: bool = False
     warm_start: bool = False
+    from_frames: bool = False  # the sources were data frames, which cannot have been cut off
 
     @property
     def model(self) -> Model:
@@ -72,6 +73,7 @@ def ingest(context: Context, folder: Folder, key: str) -> Snapshot:
         partition_events=settings.run.partition_events,
         categories=bool(settings.sample.categories),
         accept_losses=context.accept_losses,
+        may_shrink=context.from_frames,
         key=key,
     ).snapshot
 
@@ -88,6 +90,7 @@ def embed(context: Context, folder: Folder, key: str) -> Snapshot:
             context.resources,
             data=data,
             accept_losses=context.accept_losses,
+            may_shrink=context.from_frames,
             key=key,
         ).snapshot
     from remscale.features.vectors.embedding import embed_texts
@@ -105,7 +108,11 @@ def features(context: Context, folder: Folder, key: str) -> Snapshot:
     from remscale.pipeline.capacity import check_features
 
     cells = network.n_events * sample.sender_share * (sample.controls + 1) * (len(context.statistics) + 1)
-    whole = sample.start is None and sample.end is None and not sample.classes and not sample.categories
+    whole = (
+        sample.start is None
+        and sample.end is None
+        and not (sample.classes or sample.sender_classes or sample.categories)
+    )
     check_features(network.n_nodes, vectors.width if vectors else 0, cells if whole else 0, folder, context.resources)
     return build_shards(network, vectors, sample, context.statistics, folder.root, context.resources, key=key).snapshot
 
@@ -133,11 +140,12 @@ def fit(context: Context, folder: Folder, key: str) -> Snapshot:
             checkpoint=folder.root / "checkpoint.npz",
         ).save(path)
 
-    recipe = digest({name: value for name, value in json.loads(key).items() if name != "the rows set aside"})
+    recipe = digest({name: value for name, value in json.loads(key).items() if name not in ACCOUNTS})
     parts = [folder.write(f"fit-{recipe}.npz", write_fit)]
     result = Result(load_fit(folder.path(parts[0].name)), {})
     accounts: dict[str, Any] = {name: store[name] for name in ("set_aside", "nodes_set_aside")}
     accounts["nodes"] = context.network.n_nodes or None
+    accounts["data_notes"] = notes_on_data(context.settings, context.states["ingest"])
     if not exact:
         accounts["history_only"] = context.shards.history_only
     content = {"fit": parts[0].name, "summary": Result(result.model, accounts).summary(), "published": {}}

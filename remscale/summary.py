@@ -1,13 +1,11 @@
 """A fit's summary, and how it is shown in a terminal and in a notebook."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
 from html import escape
 from math import erfc, sqrt
 from typing import Any
 
 from remscale.data_specs.effects import Z95
-from remscale.data_specs.errors import InputError
 
 Table = tuple[str, Sequence[str], list[list[str]]]  # caption, header, rows
 
@@ -61,8 +59,7 @@ def evaluation_tables(summary: Mapping[str, Any]) -> list[Table]:
             error = f" ± {mean['se']:.2g}" if mean and (mean["se"] or 0) > 1e-12 else ""
             measures.setdefault(measure, {})[method] = f"{mean['estimate']:.4g}{error}" if mean else ""
     counts = {name: value for name, value in summary.items() if name not in ("methods", "dated")}
-    if summary.get("dated"):
-        counts["split"] = f"{datetime(1970, 1, 1) + timedelta(summary['split']):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+    counts["split"] = counts.pop("split_as_written", counts["split"])
     return [table_of("Evaluation", "", counts), table_of("Held-out means ± standard errors", "", measures)]
 
 
@@ -91,9 +88,8 @@ class Summary(dict[str, Any]):
 
     def coefficient_columns(self) -> dict[str, list[Any]]:
         rows = self.coefficient_rows()
-        if not rows:
-            raise InputError("Every effect of this model is a curve. See the effects, or write a term as linear(x).")
-        return {"term": list(rows)} | {key: [row[key] for row in rows.values()] for key in next(iter(rows.values()))}
+        keys = next(iter(rows.values()), ("estimate", "se", "z", "p", "lower", "upper"))
+        return {"term": list(rows)} | {key: [row[key] for row in rows.values()] for key in keys}
 
     def estimates(self) -> list[Table]:
         fit = {"kind": self["kind"], "log-likelihood": self.get("log_likelihood")}

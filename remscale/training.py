@@ -3,12 +3,16 @@
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
+from remscale.data_specs.applicability import check_model
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.model import Model
+from remscale.data_specs.study import Data
 from remscale.model.sampled import SampledFit, fit_sampled
+from remscale.pipeline.folder import Folder
+from remscale.pipeline.outputs import guard_output
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.shards import Shards
-from remscale.result import Result
+from remscale.result import SAVED_FILES, Result
 
 
 def fit_shards(
@@ -31,9 +35,11 @@ def fit_shards(
             raise InputError(f"There is no setting {key!r}. {suggest(key, hints)}")
         if key in ("kind", "bands", "device") and value not in get_args(hints[key]):
             raise InputError(f"{key} cannot be {value!r}. {suggest(value, get_args(hints[key]))}")
+    check_model(Model(**model))
     shards = Shards.open(folder)
     home = None if out is None else Path(out)
     if home:
+        _guard_folder(home, Path(folder).absolute())
         home.mkdir(parents=True, exist_ok=True)
     earlier = SampledFit.load(home / "model.npz") if warm_start and home else None
     checkpoint = home / "checkpoint.npz" if home else None
@@ -42,3 +48,15 @@ def fit_shards(
     if home:
         result.save_all(home)
     return result
+
+
+def _guard_folder(home: Path, shards: Path) -> None:
+    """Keep the results off files that no fit wrote, and off the sources of the study that made the shards."""
+    store = Folder(shards.parent / "store", "store").open()
+    content = store.content if store else {}
+    places: dict[str, Any] = {key: Path(full) for key, (full, _) in content.get("places", {}).items()}
+    data = Data(format=content["format"], **places) if places else None
+    for name in SAVED_FILES:
+        path = guard_output(home / name, data)
+        if path.exists() and not (home / "model.npz").exists():
+            raise InputError(f"{path} exists, and no fit wrote it. Choose another folder for the results.")

@@ -5,10 +5,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 from remscale import Study
+from remscale.cli import app
 from remscale.data_specs.study_file import sort_keys, toml_value
 
 ROOT = Path(__file__).parents[1]
@@ -25,6 +28,20 @@ def write_study(path, **keys):
         )
     )
     return path
+
+
+def messages(n_events=240, n_nodes=12, seed=0):
+    """A log at the times 0, 1, 2, ..., in which about a third of the messages answer an earlier one."""
+    rng, rows = np.random.default_rng(seed), []
+    for time in range(n_events):
+        fresh = (1 + rng.choice(n_nodes, 2, replace=False)).tolist()
+        rows.append([*(rows[rng.integers(time)][1::-1] if time and rng.random() < 1 / 3 else fresh), time])
+    return pd.DataFrame(rows, columns=["sender", "receiver", "time"])
+
+
+def call(*arguments):
+    """Run a command in this process, and give what it prints."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 def exported(study):

@@ -8,7 +8,8 @@ from remscale.data_specs.limits import MAX_TERMS
 from remscale.features.terms import attributes, nodes, pairs, similarity  # noqa: F401 (they register terms)
 from remscale.features.terms.base import Changes, Counting, CountingTerm, Term, term
 from remscale.features.terms.grammar import build_term, parse
-from remscale.features.terms.plugins import code_digest, load_plugins
+from remscale.features.terms.plugins import load_plugins
+from remscale.features.terms.reads import find_reads
 from remscale.pipeline.shards import Column
 
 __all__ = [
@@ -18,8 +19,8 @@ __all__ = [
     "Term",
     "build_term",
     "check_terms",
-    "code_digest",
     "columns_of",
+    "find_reads",
     "needs_vectors",
     "term",
 ]
@@ -34,7 +35,7 @@ def check_terms(statistics: Iterable[str], plugins: Iterable[Path] = ()) -> None
 
 
 def needs_vectors(statistics: Iterable[str]) -> bool:
-    """Tell whether any statistic reads the nodes' vectors."""
+    """Tell whether any statistic is known to read the nodes' vectors. ``find_reads`` also tries users' own."""
     return any(parse(statistic).entry.needs_vectors for statistic in statistics)
 
 

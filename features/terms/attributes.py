@@ -1,6 +1,5 @@
 """Terms read from the attributes of nodes and of pairs."""
 
-import re
 from typing import Literal
 
 import numpy as np
@@ -8,12 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.tables import ATTRIBUTE, canonical
+from remscale.data_specs.tables import ATTRIBUTE, SPELT, canonical
 from remscale.features.arrays import Floats, Nodes, Values, offsets_of, pair_code
 from remscale.features.history import History
 from remscale.features.terms.base import Changes, Term, term
-
-_NUMBER = re.compile(r"[-+]?[\d.,]*\d")
 
 
 def _encode(column: pa.ChunkedArray, time: Floats) -> tuple[Floats, tuple[str, ...] | None]:
@@ -26,36 +23,45 @@ def _encode(column: pa.ChunkedArray, time: Floats) -> tuple[Floats, tuple[str, .
 
 
 class NodeAttribute:
-    """A node attribute through time. A change holds from its own time on."""
+    """A node attribute through time. A change holds from its own time on.
 
-    def __init__(self, history: History, name: str) -> None:
+    With ``as_codes``, numbers that differ only as they are written, as 1.1 and 1.10 do, stay distinct.
+    """
+
+    def __init__(self, history: History, name: str, as_codes: bool) -> None:
         network, n_nodes = history.network, history.n_nodes
         changes, name = network.side_table("changes"), canonical(name)
+        network.require_sound("nodes", name)
+        spelt = as_codes and name in network.spelt
+        stored = (SPELT if spelt else ATTRIBUTE) + name
         self.node, self.time = np.empty(0, np.int32), np.empty(0)
         if changes is None or name not in changes.column_names[2:]:
             if name not in (known := [*network.attributes, "time"]):
                 raise InputError(f"the nodes have no attribute {name!r}. {suggest(name, known)}")
-            column = history.node_column(name if name == "time" else ATTRIBUTE + name)
+            column = history.node_column(name if name == "time" else stored)
         else:
             changes = changes.filter(changes[name].is_valid()).sort_by([("node", "ascending"), ("time", "ascending")])
             self.node, self.time = np.array(changes["node"], np.int32), np.array(changes["time"], float)
-            later = changes[name]
+            later = changes[stored if spelt else name]
             column = (
-                history.node_column(ATTRIBUTE + name)
+                history.node_column(stored)
                 if name in network.attributes
                 else pa.chunked_array([pa.nulls(n_nodes, later.type)])
             )
-            if pa.types.is_floating(column.type) != pa.types.is_floating(later.type):
-                raise InputError(f"{name!r} is a number in one of nodes and changes, and text in the other.")
             column = pa.chunked_array([*column.chunks, *later.cast(column.type).chunks])
         self._values, self.levels = _encode(column, np.r_[history.entry, self.time])
         self._offsets = offsets_of(np.bincount(self.node, minlength=n_nodes if self.node.size else 0))
         self._n_nodes = n_nodes
         self.has_gaps = bool(np.isnan(self._values).any())
+        if listed := next((level for level in self.levels or () if ";" in level), None):
+            raise InputError(
+                f"{name!r} holds sets, such as {listed!r}, and this term takes one value for each node. Use "
+                f"overlap({name}), or keep one value."
+            )
 
     @classmethod
-    def of(cls, history: History, name: str) -> "NodeAttribute":
-        return history.keep(("attribute", name), lambda: cls(history, name))
+    def of(cls, history: History, name: str, *, as_codes: bool) -> "NodeAttribute":
+        return history.keep(("attribute", name, as_codes), lambda: cls(history, name, as_codes))
 
     def at(self, node: Nodes, time: Floats) -> Floats:
         if not self.node.size:
@@ -67,9 +73,11 @@ class NodeAttribute:
 
 
 class _OnAttribute(Term):
+    _as_codes = False
+
     def __init__(self, history: History, name: str) -> None:
         super().__init__(history)
-        self._attribute = NodeAttribute.of(history, name)
+        self._attribute = NodeAttribute.of(history, name, as_codes=self._as_codes)
         self.may_be_missing = self._attribute.has_gaps
 
 
@@ -79,12 +87,6 @@ class OwnAttribute(_OnAttribute):
     def __init__(self, history: History, side: Literal["sender", "receiver"], name: str) -> None:
         super().__init__(history, name)
         self.scope, self.levels = side, self._attribute.levels
-        words = [level for level in self.levels or () if not _NUMBER.fullmatch(level)]
-        if self.levels and 0 < len(words) < len(self.levels) / 2:
-            raise InputError(
-                f"{name!r} holds mostly numbers, but also {words[0]!r}. Correct or empty such cells. If the values "
-                "are categories, put a letter before each."
-            )
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         return self._attribute.at(sender if self.scope == "sender" else receiver, time)
@@ -96,6 +98,8 @@ class OwnAttribute(_OnAttribute):
 
 @term("same")
 class Same(_OnAttribute):
+    _as_codes = True
+
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         return 1 - np.sign(np.abs(self._attribute.at(sender, time) - self._attribute.at(receiver, time)))
 
@@ -123,6 +127,7 @@ class PairAttribute(Term):
             raise InputError("the study has no table of pairs. Set `pairs` under [data].")
         if name not in pairs.column_names[2:]:
             raise InputError(f"the pairs have no attribute {name!r}. {suggest(name, pairs.column_names[2:])}")
+        history.network.require_sound("pairs", name)
         codes = pair_code(pairs["sender"].to_numpy(), pairs["receiver"].to_numpy())
         # A pair appears when the later of its nodes does, and node numbers are in order of entry.
         appears = np.maximum(pairs["sender"].to_numpy(), pairs["receiver"].to_numpy())

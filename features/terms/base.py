@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from remscale.data_specs.durations import duration
 from remscale.data_specs.errors import InputError
-from remscale.features.arrays import Floats, Ints, Nodes, Values
+from remscale.features.arrays import Floats, Ints, Nodes, Values, window_start
 from remscale.features.history import History
 
 Scope = Literal["sender", "receiver", "sparse", "dense"]
@@ -64,7 +65,7 @@ class Term:
         return None
 
     def digests(self) -> Sequence[str]:
-        """Give, for each partition, a hash of any input that the partition's own digest does not cover."""
+        """Give, for each partition, a hash of any input that remscale cannot see being read, such as a database."""
         return ()
 
 
@@ -76,21 +77,21 @@ class Counting:
     half_life: float = np.inf
     weighted: bool = False
 
-    def __post_init__(self) -> None:
-        for name in ("window", "half_life"):
-            value = getattr(self, name)
-            if isinstance(value, bool | str) or not value > 0:
-                raise InputError(f"{name} must be a positive number, in days for dated data.")
-        if self.window < np.inf and self.half_life < np.inf:
+    @classmethod
+    def of(cls, options: dict[str, Any], unit: str | None) -> "Counting":
+        """Take the options as a term spells them, for times in ``unit``."""
+        lengths = {name: duration(name, value, unit) for name, value in options.items() if name != "weighted"}
+        if len(lengths) > 1:
             raise InputError("give window or half_life, not both.")
-        if not isinstance(self.weighted, bool):
+        if not isinstance(weighted := options.get("weighted", False), bool):
             raise InputError("weighted must be true or false.")
+        return cls(**lengths, weighted=weighted)
 
     def steps(self, event_time: Floats, times: Floats) -> tuple[Ints, Ints]:
         """Find the steps at which events start or cease to count, and which event each belongs to."""
         step, row = np.searchsorted(times, event_time, "right"), np.arange(event_time.size)
         if self.window < np.inf:
-            step = np.concatenate([step, np.searchsorted(times - self.window, event_time, "right")])
+            step = np.concatenate([step, np.searchsorted(window_start(times, self.window), event_time, "right")])
             row = np.concatenate([row, row])
         return step[step < times.size], row[step < times.size]
 

@@ -4,7 +4,8 @@ import inspect
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from math import inf
 from typing import Any
 
 from remscale.data_specs.errors import InputError, suggest
@@ -20,7 +21,7 @@ class Call:
     wrappers: tuple[str, ...]  # innermost first
     entry: Entry
     arguments: tuple[str, ...]
-    options: dict[str, Any]
+    options: dict[str, Any]  # `counting`, if the term takes it, holds the options of `Counting` as they are spelt
 
 
 @contextmanager
@@ -54,10 +55,28 @@ def build_term(statistic: str, history: History) -> Term:
     call = parse(statistic)
     with _naming(statistic):
         make: Any = call.entry.make
-        built = make(history, *call.entry.fixed, *call.arguments, **call.options)
+        options = dict(call.options)
+        if "counting" in options:
+            options["counting"] = _counting(call, history)
+        history.kinds_built.add(make)
+        built = make(history, *call.entry.fixed, *call.arguments, **options)
         for wrapper in call.wrappers:
             built = Wrapped(wrapper, built, statistic)
     return built
+
+
+def _counting(call: Call, history: History) -> Counting:
+    """Give the call's way of counting, less a decay that ``any`` would see only as underflow."""
+    counting = Counting.of(call.options["counting"], history.network.clock.unit)
+    if (
+        counting.half_life == inf
+        or "any" not in call.wrappers
+        or not call.entry.make.__module__.startswith("remscale.")
+    ):
+        return counting
+    if counting.weighted and any((history.read(chunk).weight < 0).any() for chunk in history.chunks):
+        return counting
+    return replace(counting, half_life=inf)
 
 
 def _split(text: str) -> tuple[str, list[str]]:
@@ -91,5 +110,6 @@ def _bind(name: str, arguments: tuple[str, ...], options: dict[str, Any]) -> dic
         form = ", ".join([*free, *(f"{option}=..." for option in counting)])
         raise InputError(f"write it as {name}({form})." if form else f"{name} takes no options.") from None
     if counting:
-        own["counting"] = Counting(**{key: options[key] for key in counting if key in options})
+        own["counting"] = {key: options[key] for key in counting if key in options}
+        Counting.of(own["counting"], "days")
     return own

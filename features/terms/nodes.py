@@ -1,13 +1,12 @@
 """Terms of one node: its age, its degrees and the time since its last event."""
 
-import hashlib
-from collections.abc import Sequence
+from datetime import date
 from typing import Literal
 
 import numpy as np
 
 from remscale.data_specs.errors import InputError
-from remscale.features.arrays import Floats, Nodes, Values, offsets_of
+from remscale.features.arrays import Floats, Ints, Nodes, Values, offsets_of
 from remscale.features.history import History
 from remscale.features.terms.base import (
     Changes,
@@ -48,9 +47,13 @@ class ReceiverYear(_FromEntry):
             return _finite(np.floor(entry))
         undated = int(np.searchsorted(entry, -np.inf, "right"))
         first, last = np.floor(entry[[undated, -1]]).astype("datetime64[D]").astype("datetime64[Y]")
-        years = np.arange(first, last + np.timedelta64(2, "Y"))
-        sizes = np.diff(np.searchsorted(entry, years.astype("datetime64[D]").astype(float)), prepend=0)
-        return np.repeat(np.array([np.nan, *(years[:-1].astype(int) + 1970)], np.float32), sizes)
+        # In the study's time zone, the year may be one on either side of that in UTC.
+        years = np.arange(first - 1, last + 3)
+        numbers, starts = years.astype(int) + 1970, years.astype("datetime64[D]").astype(float)
+        for k in np.flatnonzero((numbers > 1) & (numbers < 9999)):
+            starts[k] = self.history.network.clock.to_time(date(numbers[k], 1, 1))
+        sizes = np.diff(np.searchsorted(entry, starts), prepend=0)
+        return np.repeat(np.array([np.nan, *numbers[:-1]], np.float32), sizes)
 
 
 @term("receiver_age")
@@ -77,22 +80,36 @@ class ReceiverReferences(Term):
         super().__init__(history)
         if history.network.kind != "citation":
             raise InputError('this needs network = "citation". Use receiver_outdegree.')
-        self._counts = history.keep("references", history.network.references)
+        self._listed = history.keep("timed references", self._timed)
+        self._counts = None if self._listed else history.keep("references", history.network.references)
+
+    def _timed(self) -> tuple[Ints, Floats, Ints] | None:
+        """Give each node's run, and the times and running total of all references; None if all are past on arrival."""
+        history, network = self.history, self.history.network
+        if (table := network.timed_references()) is not None:
+            node, count, time = (np.array(column) for column in table.columns)
+        elif network.cite_same_time:
+            node, count, time = np.arange(network.n_nodes), network.references(), history.entry[: network.n_nodes]
+        else:
+            return None
+        return offsets_of(np.bincount(node, minlength=history.n_nodes)), time, offsets_of(count)
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
-        return self._counts[receiver]
+        if self._counts is not None:
+            return self._counts[receiver]
+        from remscale.features.pair_index import count_below
+
+        assert self._listed
+        offsets, times, totals = self._listed
+        first = offsets[receiver]
+        return totals[first + count_below(offsets, times, receiver, time)] - totals[first]
 
     def changes(self, times: Floats) -> Changes:
-        return Changes.join()
-
-    def digests(self) -> Sequence[str]:
-        # A reference dated after its sender's entry is stored in a later partition than the sender.
-        bounds = offsets_of(np.array([partition.n_nodes for partition in self.history.network.partitions]))
-        running, digests = hashlib.sha256(), []
-        for counts in np.split(self._counts, bounds[1:-1]):
-            running.update(counts.data)
-            digests.append(running.hexdigest())
-        return digests
+        if not self._listed:
+            return Changes.join()
+        offsets, listed_at, _ = self._listed
+        step, row = Counting().steps(listed_at, times)
+        return Changes(step, np.repeat(np.arange(offsets.size - 1), np.diff(offsets))[row])
 
 
 @term("sender_outdegree", "sender", "sender")

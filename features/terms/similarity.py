@@ -1,7 +1,5 @@
 """Terms that compare the texts or the sets of two nodes."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from remscale.data_specs.errors import InputError
@@ -16,9 +14,6 @@ class _OnVectors(Term):
         if history.vectors is None:
             raise InputError("the nodes have no vectors. Give them a `text` column, or set `vectors`.")
         self._vectors = history.vectors
-
-    def digests(self) -> Sequence[str]:
-        return self._vectors.digests
 
 
 @term("text_similarity", needs_vectors=True)

@@ -5,6 +5,7 @@ import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.study import Embedding
+from remscale.features.vectors.language_model import LanguageModel, cache_of, pin, saved_width
 from remscale.features.vectors.mapped import Vectors
 from remscale.features.vectors.store import (
     CHUNK_NUMBERS,
@@ -31,18 +33,17 @@ from remscale.features.vectors.store import (
 from remscale.pipeline.capacity import check_embedding
 from remscale.pipeline.database import Database, connect
 from remscale.pipeline.execution import run_tasks
-from remscale.pipeline.folder import FORMAT_VERSIONS, Folder, digest
+from remscale.pipeline.folder import Folder, digest
 from remscale.pipeline.network import Network
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.sources import content_hash
 
 log = logging.getLogger(__name__)
 
-_encoders: dict[str, Any] = {}  # by model; a cluster's worker keeps its model between tasks
+_encoders: dict[LanguageModel, Any] = {}  # a cluster's worker keeps its model between tasks
 _lock = threading.Lock()
 
 
-def encode(model: str, texts: Sequence[str]) -> NDArray[np.float16]:
+def encode(model: LanguageModel, texts: Sequence[str]) -> NDArray[np.float16]:
     """Embed texts on the least busy device."""
     from remscale.features.vectors.encoder import Encoders
 
@@ -52,37 +53,36 @@ def encode(model: str, texts: Sequence[str]) -> NDArray[np.float16]:
         return encoder.encode(texts)
 
 
-def _model_key(model: str) -> str:
-    """Identify a folder by its content, and a model on the hub by its full name."""
-    if Path(model).is_dir():
-        files = [path for path in Path(model).rglob("*") if path.suffix in (".safetensors", ".json", ".txt", ".model")]
-        return digest(sorted(content_hash(path, {}) for path in files))
-    return digest(model if "/" in model else f"sentence-transformers/{model}")
+def embed_like(vectors: Vectors, settings: Embedding, text: str) -> NDArray[np.float16]:
+    """Embed one more text, with the model that made ``vectors``."""
+    return encode(pin(settings, vectors.snapshot.content.get("language_model", {})), [text])[0, : vectors.width]
 
 
 def embed_texts(settings: Embedding, network: Network, root: Path, resources: Resources, *, key: str = "") -> Vectors:
     """Commit a vector for each node that has a text, embedding only what no study has embedded before."""
-    folder, model = Folder(root, "vectors"), _model_key(settings.model)
-    cache = Folder(settings.cache / f"v{FORMAT_VERSIONS['vectors']}" / model, "vectors")
-    old = folder.open()
-    earlier = old.content["chunks"] if old and old.content.get("model") == model else []
+    folder = Folder(root, "vectors")
+    before = old.content if (old := folder.open()) else {}
+    model = pin(settings, before.get("language_model", {}))
+    cache, width = cache_of(model, settings.cache), saved_width(model)
+    identity = cache.root.name if width is None else digest(cache.root.name, width)
+    earlier = before["chunks"] if before.get("model") == identity else []
     chunks: list[Chunk] = [chunk for chunk in earlier if chunk_parts(folder, [chunk])]
     shutil.rmtree(folder.scratch, ignore_errors=True)
 
     with connect(folder.scratch, resources, share=0.4) as database:
         _create_wanted(database, folder, network, chunks)
-        chunks += _copy_from_cache(database, cache, folder)
+        chunks += _copy_from_cache(database, cache, folder, width)
         tasks = _write_tasks(database, network, folder.scratch)
         n_new = database.value("SELECT count(*) FROM wanted")
     if tasks:
         check_embedding(n_new, network.n_nodes, folder, resources)
         with _embedding_threads(resources) as threads:
-            run_tasks(partial(_embed_chunk, settings.model, cache), tasks, threads, f"Embedding {n_new:,} texts")
+            run_tasks(partial(_embed_chunk, model, cache), tasks, threads, f"Embedding {n_new:,} texts")
         _encoders.clear()
     with connect(folder.scratch, resources, share=0.4) as database:
         if tasks:
             _create_wanted(database, folder, network, chunks)
-            chunks += _copy_from_cache(database, cache, folder)
+            chunks += _copy_from_cache(database, cache, folder, width)
             if database.value("SELECT count(*) FROM wanted"):
                 raise InputError(
                     f"The workers' vectors are not in {settings.cache}. Set [embedding] cache to a shared folder."
@@ -98,7 +98,8 @@ def embed_texts(settings: Embedding, network: Network, root: Path, resources: Re
     codes, index = (folder.find(chunks[0][role]) for role in ("codes", "index"))
     assert codes and index
     names = [str(k + 1) for k in range(codes.size // index.info["rows"])]
-    return commit_vectors(folder, key, network, chunks, (slots, contents), names, {"model": model})
+    made_by = {"model": identity, "language_model": asdict(model)}
+    return commit_vectors(folder, key, network, chunks, (slots, contents), names, made_by)
 
 
 @contextmanager
@@ -124,8 +125,8 @@ def _create_wanted(database: Database, folder: Folder, network: Network, chunks:
     database.run(f"CREATE TABLE wanted AS SELECT DISTINCT key FROM {nodes} {stored}")
 
 
-def _copy_from_cache(database: Database, cache: Folder, folder: Folder) -> list[Chunk]:
-    """Copy into ``folder`` what the cache has of ``wanted``, and take that out of ``wanted``."""
+def _copy_from_cache(database: Database, cache: Folder, folder: Folder, width: int | None) -> list[Chunk]:
+    """Copy into ``folder`` what the cache has of ``wanted``, cut to ``width``, and take that out of ``wanted``."""
     parts = list(filter(None, (cache.find(path.name) for path in sorted(cache.root.glob("parts/*.parquet")))))
     if not parts or not database.value("SELECT count(*) FROM wanted"):
         return []
@@ -141,7 +142,8 @@ def _copy_from_cache(database: Database, cache: Folder, folder: Folder) -> list[
     for position, group in enumerate(groups):
         part = parts[group[0] >> 32]
         if cache.is_intact(part):
-            pending.append(pq.ParquetFile(cache.path(part.name)).read().take(group & 0xFFFFFFFF))
+            table = pq.ParquetFile(cache.path(part.name)).read().take(group & 0xFFFFFFFF)
+            pending.append(table if width is None else table.set_column(1, "vector", _cut(table["vector"], width)))
         else:
             cache.discard(part)
         if pending and (position == len(groups) - 1 or sum(table.nbytes for table in pending) > 2 * CHUNK_NUMBERS):
@@ -151,6 +153,10 @@ def _copy_from_cache(database: Database, cache: Folder, folder: Folder) -> list[
     if chunks:
         database.run(f"DELETE FROM wanted WHERE key IN (SELECT key FROM {index_sql(database, folder, chunks)})")
     return chunks
+
+
+def _cut(vectors: pa.ChunkedArray, width: int) -> pa.ChunkedArray:
+    return pc.binary_slice(vectors, 0, width * np.float16().nbytes)
 
 
 def _write_tasks(database: Database, network: Network, scratch: Path) -> list[Path]:
@@ -174,7 +180,7 @@ def _write_tasks(database: Database, network: Network, scratch: Path) -> list[Pa
     return paths
 
 
-def _embed_chunk(model: str, cache: Folder, task: Path) -> None:
+def _embed_chunk(model: LanguageModel, cache: Folder, task: Path) -> None:
     table = pq.ParquetFile(task).read()
 
     def write(path: Path) -> None:

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
+from remscale.features.vectors.language_model import LanguageModel, cannot_load
 
 # On a CPU, a layer's activations then stay in the cache. Only GPUs run float16.
 _BATCH_TOKENS = {torch.float32: 1024, torch.bfloat16: 2048, torch.float16: 131_072}
@@ -32,18 +33,25 @@ def _fastest_dtype(device: str) -> torch.dtype:
 class Encoder:
     """One model on one device. ``encode`` may be called from several threads."""
 
-    def __init__(self, name: str, device: str, dtype: torch.dtype | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        device: str,
+        dtype: torch.dtype | None = None,
+        *,
+        revision: str | None = None,
+        prompt: str | None = None,
+    ) -> None:
         from sentence_transformers import SentenceTransformer
         from transformers.utils import logging
 
         logging.disable_progress_bar()
         try:
-            model = SentenceTransformer(name, device=device, model_kwargs={"use_safetensors": True})
+            model = SentenceTransformer(name, device=device, revision=revision, model_kwargs={"use_safetensors": True})
         except (OSError, ValueError) as error:
-            raise InputError(
-                f"The embedding model {name!r} cannot be loaded ({str(error).splitlines()[0]}). In [embedding], "
-                "give the name of a model with safetensors weights, or its folder; or give [data] vectors."
-            ) from None
+            raise cannot_load(name, error) from None
+        model.truncate_dim = None  # vectors are cut as they leave the cache
+        self._prompt = prompt
         self._dtype = dtype or _fastest_dtype(device)
         self._model: Any = model.eval().to(self._dtype)
         self._device = torch.device(device)
@@ -55,7 +63,7 @@ class Encoder:
         """Give the model's compiled tokenizer, if calling it directly yields what the model's own steps do."""
         backend = getattr(getattr(self._model, "tokenizer", None), "backend_tokenizer", None)
         known = {"input_ids", "attention_mask", "token_type_ids", "modality"}
-        if backend is None or self._model.default_prompt_name or not self._extras.keys() <= known:
+        if backend is None or self._model.default_prompt_name or self._prompt or not self._extras.keys() <= known:
             return None
         tokenizer = copy.deepcopy(backend)
         tokenizer.no_padding()
@@ -74,7 +82,9 @@ class Encoder:
         """Embed texts, giving shape (texts, width)."""
         if self._tokenizer is None:
             with self._lock:
-                vectors = self._model.encode(list(texts), convert_to_tensor=True, show_progress_bar=False)
+                vectors = self._model.encode(
+                    list(texts), prompt=self._prompt, convert_to_tensor=True, show_progress_bar=False
+                )
             return self._checked(vectors)
         tokens = [encoding.ids for encoding in self._tokenizer.encode_batch_fast(texts)]
         lengths = np.array([len(ids) for ids in tokens])
@@ -105,8 +115,8 @@ class Encoder:
 class Encoders:
     """A model on every device of this process, loaded on first use."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, model: LanguageModel) -> None:
+        self._model = model
         self._users = dict.fromkeys(list_devices(), 0)
         self._loaded: dict[str, Encoder] = {}
         self._lock = threading.Lock()
@@ -116,7 +126,9 @@ class Encoders:
         with self._lock:
             device = min(self._users, key=self._users.__getitem__)
             if device not in self._loaded:
-                self._loaded[device] = Encoder(self._name, device)
+                self._loaded[device] = Encoder(
+                    self._model.name, device, revision=self._model.revision, prompt=self._model.prompt
+                )
             self._users[device] += 1
         try:
             yield self._loaded[device]

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.study import Data, Source
+from remscale.data_specs.versions import READER_VERSIONS
 from remscale.features.vectors.mapped import Vectors
 from remscale.features.vectors.store import (
     CHUNK_NUMBERS,
@@ -25,13 +26,18 @@ from remscale.features.vectors.store import (
 from remscale.pipeline.database import Database, connect
 from remscale.pipeline.execution import run_tasks
 from remscale.pipeline.folder import Folder, digest
+from remscale.pipeline.frames import save_frames
 from remscale.pipeline.ids import define_ids
 from remscale.pipeline.network import Network
-from remscale.pipeline.readers import layout
-from remscale.pipeline.readers.columns import read_id, spellings
-from remscale.pipeline.readers.loading import open_cells
+from remscale.pipeline.readers.cells import Cells
+from remscale.pipeline.readers.columns import read_id, read_ids, spellings
+from remscale.pipeline.readers.findings import Findings
+from remscale.pipeline.readers.headers import Wanted
+from remscale.pipeline.readers.loading import PARQUET_SUFFIXES, open_cells
+from remscale.pipeline.readers.staged import Request
+from remscale.pipeline.readers.values import read_number
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.sources import content_hash, expand, refuse_shrinkage, save_frames, stamp
+from remscale.pipeline.sources import content_hash, expand, refuse_shrinkage, stamp
 from remscale.pipeline.staging import reading
 
 log = logging.getLogger(__name__)
@@ -45,24 +51,18 @@ def own_vectors(
     *,
     data: Data | None = None,
     accept_losses: bool = False,
+    may_shrink: bool = False,
     key: str = "",
 ) -> Vectors:
     """Commit the vectors in ``source``, reading only files that have changed. ``data`` says how they are spelt."""
     folder = Folder(root, "vectors")
     old = folder.open()
     known = {record["path"]: record for record in old.content.get("sources", ())} if old else {}
-    spelling = replace(
-        data or Data(source=None),
-        source=None,
-        nodes=None,
-        pairs=None,
-        changes=None,
-        updates=None,
-        vectors=None,
-    )
-    paths = expand(Path(save_frames(replace(spelling, vectors=source), folder.scratch).vectors), "vectors")
+    request = Request((data or Data(source=None)).without_sources(), "vectors")
+    recipe = READER_VERSIONS["vectors"], request.data.is_patents, request.data.ignore_case, request.spelling
+    paths = expand(Path(save_frames(replace(request.data, vectors=source), folder.scratch).vectors), "vectors")
     with connect(folder.scratch, resources, share=0.4) as database:
-        define_ids(database, spelling)
+        define_ids(database, request.data)
 
         def import_file(path: Path) -> dict[str, Any]:
             record = {
@@ -70,14 +70,14 @@ def own_vectors(
                 "stamp": stamp(path),
                 "hash": content_hash(path, known.get(str(path), {})),
             }
-            name = f"source-{digest(record['hash'], spelling.spelling)}.txt"
+            name = f"source-{digest(record['hash'], recipe)}.txt"
             if (index := folder.find(name)) and chunk_parts(folder, index.info["chunks"]) is None:
                 folder.discard(index)
 
             def write(target: Path) -> dict[str, Any]:
                 with reading(path), database.sibling() as own:
                     target.write_text(path.name)
-                    return _import(own, folder, path, spelling)
+                    return _import(own, folder, path, request)
 
             return record | {"index": folder.write(name, write)}
 
@@ -90,7 +90,7 @@ def own_vectors(
                 raise InputError(f"{path} and {paths[0]} have different vector columns. Make them alike.")
         for record, index in zip(records, indexes, strict=True):
             record["rows"] = index.info["rows"]
-            if not accept_losses:
+            if not (accept_losses or may_shrink):
                 refuse_shrinkage(record["path"], known.get(record["path"], record)["rows"], record["rows"])
         chunks = [chunk for index in indexes for chunk in index.info["chunks"]]
         node_key = "id_key(id)" if network.two_mode else "key"
@@ -98,16 +98,18 @@ def own_vectors(
     place = paths[0] if len(paths) == 1 else source
     if conflict is not None:
         raise InputError(f"{place}: id {network.nodes('id')[conflict].as_py()!r} has two different vectors. Keep one.")
-    if (slots < 0).all():
-        raise InputError(f"{place}: no id is that of a node. Check that the two tables spell their ids alike.")
+    matched, listed = int((slots >= 0).sum()), sum(record["rows"] for record in records)
+    if not matched or (2 * matched < min(listed, network.n_nodes) and not accept_losses):
+        found = f"only {matched:,} of its {listed:,} ids are those of nodes" if matched else "no id is that of a node"
+        raise InputError(f"{place}: {found}. Check that the two tables spell their ids alike.")
     reused = sum(bool(old and index.name in old.parts) for index in indexes)
     log.info("embed: read %d vector files and reused %d", len(paths) - reused, reused)
     return commit_vectors(folder, key, network, chunks, (slots, contents), names, {"sources": records}, indexes)
 
 
-def _import(database: Database, folder: Folder, path: Path, data: Data) -> dict[str, Any]:
+def _import(database: Database, folder: Folder, path: Path, request: Request) -> dict[str, Any]:
     chunks, names, row = [], None, 0
-    for batch in _batches(database, path, data):
+    for batch in _batches(database, path, request):
         found, vectors = _matrix(batch)
         if found != (names := names or found):
             raise InputError(f"the vectors after row {row} differ in length from those before. Make them alike.")
@@ -120,8 +122,7 @@ def _import(database: Database, folder: Folder, path: Path, data: Data) -> dict[
                     f"the vector of id {batch[0][partial[0]].as_py()!r} has empty or infinite elements. "
                     "Fill them in, or leave them all empty."
                 )
-        database.register("ids", pa.table({"id": batch[0].cast(pa.string()), "row": pa.arange(0, len(batch))}))
-        keys = database.table("SELECT id_key(id) AS key FROM ids ORDER BY row")["key"].to_numpy()
+        keys = _keys(database, request, batch[0], row)
         if keep.any():
             chunks.append(write_chunk(folder, keys[keep], vectors if keep.all() else vectors[keep]))
         row += len(batch)
@@ -130,25 +131,37 @@ def _import(database: Database, folder: Folder, path: Path, data: Data) -> dict[
     return {"chunks": chunks, "names": names, "rows": row}
 
 
-def _batches(database: Database, path: Path, data: Data) -> Iterator[pa.RecordBatch]:
+def _keys(database: Database, request: Request, ids: pa.Array, first_row: int) -> NDArray[np.int64]:
+    """Give the key of each id, by the rule of every other table."""
+    plain = ids.dictionary_decode() if pa.types.is_dictionary(ids.type) else ids
+    database.register("ids", pa.table({"line": pa.arange(first_row + 1, first_row + len(ids) + 1), "c0": plain}))
+    cells = Cells(database, request, "SELECT *, true AS kept FROM ids", ["id"], Findings())
+    keys = database.table(f"SELECT id_key({read_id(cells, 'c0')}) AS key FROM cells ORDER BY line")["key"].to_numpy()
+    cells.close()
+    return keys
+
+
+def _batches(database: Database, path: Path, request: Request) -> Iterator[pa.RecordBatch]:
     """Give batches with the id first and then numbers."""
-    wanted = spellings(data, "id")
-    if path.suffix.lower() in (".parquet", ".pq"):
+    wanted = Wanted([spellings(request, "id")], request.place)
+    if path.suffix.lower() in PARQUET_SUFFIXES:
         # A matrix of gigabytes does not need to pass through SQL.
         with pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
             names = [name for name in file.schema_arrow.names if not name.startswith("__index")]
-            own = next((name for name in names if layout.find_header([[name]], [wanted]) is not None), None)
+            own = next((name for name in names if wanted.is_header([name])), None)
             if own is None:
-                raise layout.no_header([names], [wanted])
+                raise wanted.explain([names])
+            if len(set(names)) < len(names):
+                raise InputError("two columns have one name. Rename one.")
             order = [own, *(name for name in names if name != own)]
             rows = CHUNK_NUMBERS // max(len(names), 384)
             yield from (batch.select(order) for batch in file.iter_batches(rows, columns=order, use_threads=False))
         return
-    with database.sibling() as other, open_cells(other, path, data, [wanted]) as cells:
-        own = cells.require(*wanted)
+    with database.sibling() as other, open_cells(other, path, request, wanted.columns) as cells:
+        own = cells.require(*wanted.columns[0])
         names = [name for column, name in cells.names.items() if column != own]
-        numbers = [cells.number(column) for column in cells.names if column != own]
-        sql = f"SELECT {', '.join([read_id(cells, 'id'), *numbers])} FROM cells ORDER BY line"
+        numbers = [read_number(cells, column) for column in cells.names if column != own]
+        sql = f"SELECT {', '.join([*read_ids(cells, 'id'), *numbers])} FROM cells ORDER BY line"
         for batch in other.batches(sql, CHUNK_NUMBERS // len(cells.names) // 2):
             yield batch.rename_columns(["", *names])
 

@@ -98,6 +98,7 @@ def evaluate(
     counts = {
         "split": split,
         "dated": network.dated,
+        "split_as_written": network.clock.spell(split),
         "events_trained": n_trained,
         "events_tested": n_tested,
         "events_ranked": size.size,
@@ -113,7 +114,7 @@ def _split(risk: RiskSets, settings: Evaluate) -> tuple[float, float, int, int]:
         before = np.cumsum(counts) - counts
         split = float(times[min(np.searchsorted(before, (1 - _TEST_SHARE) * counts.sum()), times.size - 1)])
     else:
-        split = risk.history.network.to_time(settings.split)
+        split = risk.history.network.clock.to_time(settings.split)
     n_trained, n_tested = int(counts[times < split].sum()), int(counts[times >= split].sum())
     if not n_trained or not n_tested:
         raise InputError(

@@ -59,7 +59,7 @@ def fit_aalen(problem: Problem, bandwidth: float | None) -> AalenFit:
         "times_skipped": skipped,
         "bandwidth": bandwidth or _BANDWIDTH_SHARE * float(np.ptp(groups.times)) or 1.0,
         "dated": problem.risk.history.network.dated,
-        "notes": notes,
+        "notes": problem.notes() + notes,
     }
     return AalenFit(problem.coding, report, times=groups.times, increments=increments, variances=variances)
 

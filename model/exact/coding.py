@@ -1,15 +1,16 @@
 """From statistics to the columns of a linear model: dummies, products and indicators of missing values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from remscale.data_specs.effects import TIME, parse_effect
+from remscale.data_specs.effects import TIME, parse_effects
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Values
+from remscale.model.knots import choose_reference, time_origin
 
 if TYPE_CHECKING:
     from remscale.features.terms import Term
@@ -19,20 +20,38 @@ MAX_COEFFICIENTS = 1000
 
 @dataclass(frozen=True, slots=True)
 class Factor:
-    """One input of an effect. A categorical one has a column for each level but the first."""
+    """One input of an effect. A categorical one has a column for each level but the reference."""
 
     statistic: str
     stored: Sequence[str]  # the names of its columns in shards
     levels: Sequence[str] | None
+    reference: int = 0
+    origin: float = 0.0  # time counts from here,
+    usual: Sequence[float] | None = None  # and stays within this range if there are strays
 
     @property
     def names(self) -> Sequence[str]:
-        return self.stored if self.levels is None else [f"{self.statistic}[{x}]" for x in self.levels[1:]]
+        if self.levels is None:
+            return self.stored
+        return [f"{self.statistic}[{level}]" for code, level in enumerate(self.levels) if code != self.reference]
 
     def code(self, values: Floats) -> Floats:
+        if self.statistic == TIME:
+            return np.clip(values, *self.usual or (None, np.inf)) - self.origin
         if self.levels is None:
             return values
-        return np.where(np.isnan(values), np.nan, values == np.arange(1, len(self.levels))[:, None])
+        others = np.delete(np.arange(len(self.levels)), self.reference)
+        return np.where(np.isnan(values), np.nan, values == others[:, None])
+
+    def placed(self, of_cases: Floats) -> "Factor":
+        """Choose the origin of time, or the reference level, from the values of the cases."""
+        if self.statistic == TIME:
+            origin, usual = time_origin(of_cases)
+            return replace(self, origin=origin, usual=usual)
+        if self.levels is None:
+            return self
+        counts = np.bincount(of_cases[~np.isnan(of_cases)].astype(np.intp), minlength=len(self.levels))
+        return replace(self, reference=choose_reference(counts > 0, counts))
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +109,7 @@ class Coding:
             for name, term in terms.items()
         }
         effects = []
-        for effect in map(parse_effect, entries):
+        for effect in parse_effects(entries):
             inputs = [factors[name] for name in effect.inputs]
             if (size := np.prod([len(factor.names) for factor in inputs])) > MAX_COEFFICIENTS:
                 raise InputError(
@@ -102,6 +121,15 @@ class Coding:
             gaps = any(terms[name].may_be_missing for name in effect.inputs if name != TIME)
             effects.append(Coded(effect.label, inputs, gaps))
         return cls(effects)
+
+    def placed(self, statistics: Mapping[str, Floats], time: Floats) -> "Coding":
+        """Fit each factor to the cases, which have these ``statistics`` and times."""
+        given = {**statistics, TIME: time}
+        return Coding([replace(e, factors=[f.placed(given[f.statistic]) for f in e.factors]) for e in self.effects])
+
+    @property
+    def time_origin(self) -> float | None:
+        return next((f.origin for effect in self.effects for f in effect.factors if f.statistic == TIME), None)
 
     def matrix(self, statistics: Mapping[str, Floats], time: Floats | float, *, lead: int = 0) -> Floats:
         """Give the columns as (columns, candidates), below ``lead`` rows of ones."""

@@ -98,7 +98,7 @@ def fit_cox(problem: Problem) -> CoxFit:
             for effect, rows in zip(problem.coding.effects, problem.coding.rows, strict=True)
             if effect.may_be_missing and occurs[rows.stop - 1]
         },
-        "notes": [note for note in fit.notes if not note.startswith(tuple(absent))],
+        "notes": problem.notes() + [note for note in fit.notes if not note.startswith(tuple(absent))],
         "iterations": len(fit.trace) - 1,
     }
     return CoxFit(

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from remscale.data_specs.durations import duration
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import EXACT_KINDS, Model
 from remscale.data_specs.sample import Sample
@@ -33,13 +34,14 @@ def fit_exact(
     """Fit ``settings.terms``, each linear. ``sample.controls`` and ``counter_match`` play no part."""
     if settings.kind not in EXACT_KINDS:
         raise InputError(f"kind = {settings.kind!r} is not an exact fit. Choose from: {', '.join(EXACT_KINDS)}.")
+    bandwidth = None if settings.bandwidth is None else duration("bandwidth", settings.bandwidth, network.clock.unit)
     problem = Problem(History(network, vectors, resources), sample, settings.terms)
     log.info(
         "Exact fit of %s events, in risk sets of up to %s.",
         f"{problem.cases.time.size:,}",
         f"{problem.groups.size.max():,}",
     )
-    return fit_cox(problem) if settings.kind == "cox" else fit_aalen(problem, settings.bandwidth)
+    return fit_cox(problem) if settings.kind == "cox" else fit_aalen(problem, bandwidth)
 
 
 def exact_is_affordable(network: Network, sample: Sample, statistics: Sequence[str]) -> bool:

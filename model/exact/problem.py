@@ -38,7 +38,7 @@ class Problem:
         check_terms(statistics, sample.plugins)
         self.risk = risk = RiskSets(history, sample)
         terms = {statistic: build_term(statistic, history) for statistic in statistics}
-        self.coding = coding = Coding.plan(entries, terms)
+        coding = Coding.plan(entries, terms)
         pieces: list[Cases] = []
         for piece in risk.iter_cases():
             pieces.append(piece)
@@ -51,7 +51,10 @@ class Problem:
         self.groups = groups = Groups.of(cases, risk)
         self.history_only = history.network.n_events - cases.time.size
 
-        columns = coding.matrix(statistics_at(terms, cases.sender, cases.receiver, cases.time), cases.time).T
+        of_cases = statistics_at(terms, cases.sender, cases.receiver, cases.time)
+        self.coding = coding = coding.placed(of_cases, cases.time)
+        columns = coding.matrix(of_cases, cases.time).T
+        del of_cases
         # Second moments about a distant zero would lose the variance. A whole number keeps counts exact,
         # and a sparse term is measured from its background, which most pairs then need not store.
         self.origin = np.round(np.median(columns, axis=0))
@@ -102,4 +105,17 @@ class Problem:
             "history_only": self.history_only,
             "largest_risk_set": int(self.groups.size.max()),
             "method": self.moments.method,
+            "time_origin": self.coding.time_origin,
         }
+
+    def notes(self) -> list[str]:
+        """Say what a reader of the coefficients needs to know about the columns and the settings."""
+        notes = []
+        if (origin := self.coding.time_origin) is not None:
+            moment = self.risk.history.network.clock.spell(origin)
+            notes.append(f"In products with time, time counts from {moment}, the median event's.")
+        if self.risk.sample.controls > 1:
+            notes.append(
+                "This fit uses the whole risk set. `controls` acts on exports and on the evaluation's baseline."
+            )
+        return notes

@@ -1,31 +1,46 @@
 """Reader for a user's own table of events."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from remscale.data_specs.errors import InputError
 from remscale.pipeline.database import Database
+from remscale.pipeline.readers.case_control import find_case_flag
 from remscale.pipeline.readers.cells import Cells
-from remscale.pipeline.readers.columns import optional_column, read_id, receiver_key_sql, rejected_sql, spellings
+from remscale.pipeline.readers.columns import (
+    find_column,
+    optional_column,
+    read_id,
+    receiver_key_sql,
+    refuse_commented_rows,
+    rejected_sql,
+    required_column,
+    spellings,
+)
 from remscale.pipeline.readers.loading import open_cells
 from remscale.pipeline.readers.staged import Request, Staged, events_sql, keyed_sql
+from remscale.pipeline.readers.values import read_number, read_time
 
 _QUOTED_NAME = r"""'"[^"]*"\s*<'"""  # before an address; it may hold any separator
-_TWO_ADDRESSES = r"'@[^,]*,.*@'"
+_TWO_ADDRESSES = r"'@[^,]*,(?s:.*)@'"
 
 
-@contextmanager
 def read_events(database: Database, path: Path, request: Request) -> Iterator[Staged]:
     data = request.data
-    wanted = [spellings(data, "sender"), spellings(data, "receiver")]
-    with open_cells(database, path, data, wanted, edge_list=True) as cells:
-        sender, receiver, rows = read_id(cells, "sender"), read_id(cells, "receiver"), "cells"
+    wanted = [spellings(request, "sender"), spellings(request, "receiver")]
+    with open_cells(database, path, request, wanted, edge_list=True) as cells:
+        _refuse_controls(cells)
+        if cells.findings.guesses.get("two_mode") and not data.two_mode:
+            raise InputError("its first line says that senders and receivers are separate sets. Set two_mode = true.")
+        ends = [required_column(cells, "sender"), required_column(cells, "receiver")]
+        ends += map(cells.require, cells.spelling.names_of("receiver")[1:])
+        refuse_commented_rows(cells, *ends)
+        sender, rows = read_id(cells, ends[0]), "cells"
         reasons, extra = {"filtered": rejected_sql(cells)}, {}
         needs_time = data.kind != "citation" or data.nodes is None
         # Citations need no time, so a study's name for it may be meant for the nodes alone.
-        if column := (cells.require if needs_time else cells.find)(*spellings(data, "time")):
-            extra["time"] = cells.time(column)
+        if column := (required_column if needs_time else find_column)(cells, "time"):
+            extra["time"] = read_time(cells, column)
             if needs_time:
                 reasons["missing_time"] = f"({extra['time']}) IS NULL"
             if data.network is None and not cites_at_once(cells, sender, column):
@@ -34,20 +49,29 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
                     '"repeated" for messages or contacts, "first-contact" for new ties, or "citation" to go on.'
                 )
         if column := optional_column(cells, "weight"):
-            extra["weight"] = cells.number(column)
+            extra["weight"] = read_number(cells, column)
             reasons["missing_weight"] = f"({extra['weight']}) IS NULL"
         if column := optional_column(cells, "category"):
-            extra["category"] = f"nullif(tidy({cells.text(column)}), '')"
-        if listed := _recipients_sql(cells):
-            rows = f"""(SELECT *, unnest(CASE WHEN len(recipients) = 0 THEN [''] ELSE recipients END) AS recipient
+            extra["category"] = cells.label(column)
+        if listed := _recipients_sql(cells, ends[1:]):
+            rows = f"""(SELECT *, unnest(CASE WHEN len(recipients) > 0 THEN recipients ELSE [''] END) AS recipient
                         FROM (SELECT *, {listed} AS recipients FROM cells))"""
-            receiver = "recipient"
             message = f"concat_ws(chr(0), tidy_id({sender}), {extra.get('time', 0)}, list_sort(recipients))"
             extra["cluster"] = f"text_key({message})"
         if column := optional_column(cells, "cluster"):
-            label = f"tidy({cells.text(column)})"
-            extra["cluster"] = f"CASE WHEN {label} = '' THEN xor(sender_key, -1) ELSE plain_key({label}) END"
-        yield Staged({"events": events_sql(_keyed(cells, rows, sender, receiver), reasons, extra)}, cells.dated)
+            extra["cluster"] = f"coalesce(plain_key({cells.label(column)}), xor(sender_key, -1))"
+        receiver = "recipient" if listed else read_id(cells, ends[1])
+        yield Staged({"events": events_sql(_keyed(cells, rows, sender, receiver), reasons, extra)}, cells.findings)
+
+
+def _refuse_controls(cells: Cells) -> None:
+    """Refuse a long case-control table, whose controls would be modelled as events."""
+    if (found := find_case_flag(cells)) and found[0] not in map(cells.require, cells.data.where):
+        name = cells.names[found[0]]
+        raise InputError(
+            f'column {name!r} marks some rows as controls, which are no events. In [data], set format = "case-control" '
+            f'to fit the rows as they are, or say which are events, as with where = {{ "{name}" = [1] }}.'
+        )
 
 
 def cites_at_once(cells: Cells, sender: str, time: str) -> bool:
@@ -61,34 +85,26 @@ def find_lists(cells: Cells, column: str) -> tuple[str, str] | None:
     if cells.types[column] != "VARCHAR":
         return None
     bare = f"regexp_replace({column}, {_QUOTED_NAME}, '<', 'g')"
-    conditions = {
-        ";": f"contains({column}, ';') AND contains({bare}, ';')",
-        ",": f"contains({column}, ',') AND regexp_matches({bare}, {_TWO_ADDRESSES})",
-    }
-    found = (
-        item for item in conditions.items() if cells.database.value(f"SELECT 1 FROM cells WHERE {item[1]} LIMIT 1")
-    )
-    return next(found, None)
+    conditions = [
+        (",", cells.is_printed_list(column)),
+        (";", f"contains({column}, ';') AND contains({bare}, ';')"),
+        (",", f"contains({column}, ',') AND regexp_matches({bare}, {_TWO_ADDRESSES})"),
+        (",", f"contains({column}, ',') AND regexp_full_match({column}, '\\d+(, ?\\d+)+')"),
+    ]
+    return next((found for found in conditions if cells.any(found[1])), None)
 
 
-def _recipients_sql(cells: Cells) -> str | None:
+def _recipients_sql(cells: Cells, columns: list[str]) -> str | None:
     """Give the distinct receivers of a row, unless each row has one."""
-    data = cells.data
-    columns = [cells.require(*spellings(data, "receiver")), *map(cells.require, data.names_of("receiver")[1:])]
-    lists = []
+    separator = cells.data.recipient_separator
+    listing = [column for column in columns if separator or cells.types[column].endswith("]")]
     for column in columns:
-        if cells.types[column].endswith("]"):
-            lists.append(f"{column}::VARCHAR[]")
-        elif data.recipient_separator:
-            bare = f"regexp_replace({cells.text(column)}, {_QUOTED_NAME}, '<', 'g')"
-            lists.append(f"string_split({bare}, {cells.database.bind(data.recipient_separator)})")
-        else:
-            if data.recipient_separator is None and (found := find_lists(cells, column)):
-                advice = f'Set recipient_separator = "{found[0]}" in [data], or "" if each cell is one id.'
-                cells.refuse(column, found[1], "seems to list several receivers", advice)
-            lists.append(f"[{cells.text(column)}]")
-    if len(lists) == 1 and lists[0].startswith("["):
+        if separator is None and (found := find_lists(cells, column)):
+            advice = f'Set recipient_separator = "{found[0]}" in [data], or "" if each cell is one id.'
+            cells.refuse(column, found[1], "seems to list several receivers", advice)
+    if len(columns) == 1 and not listing:
         return None
+    lists = [cells.members(c, separator or "") if c in listing else f"[{read_id(cells, c)}]" for c in columns]
     tidied = f"list_transform(list_concat({', '.join(lists)}), lambda x: tidy_id(x))"
     return f"list_distinct(list_filter({tidied}, lambda x: x <> ''))"
 

@@ -5,18 +5,27 @@ nodes      release, key, id, time, exit, mode, type, withdrawn
 events     release, sender_key, receiver_key, sender_text, receiver_text, reason; and where the source has
            them, time, weight, cluster, category
 classes    release, key, class (null if the code is not valid)
-texts      release, key, text_key, text
-attributes key, and one column for each attribute
+texts      release, key, text_key, text (both null if it is empty)
+attributes key, and attributes
 pairs      sender, receiver, and attributes
 changes    id, time, and attributes
-prepared   the columns of a case-control table
+prepared   stratum, member, sender, receiver, cluster, reason, and attributes; and perhaps time and offset
 ========== ==================================================================================================
+
+An attribute has two columns, ``ATTRIBUTE + name`` for text and ``NUMBER + name``. Which of them the store keeps is
+decided over all files, in ``pipeline/attributes.py``.
 """
 
+from concurrent.futures import Future
 from dataclasses import dataclass
 
+from remscale.data_specs.spelling import Spelling
 from remscale.data_specs.study import Data
 from remscale.data_specs.tables import RECEIVES, SENDS
+from remscale.pipeline.ids import MISSING_SQL
+from remscale.pipeline.readers.findings import Findings
+
+NUMBER = "number:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,19 +33,35 @@ class Request:
     """What to read from a file."""
 
     data: Data
-    categories: bool  # patent citations' categories, which only a filter needs
+    table: str = "source"  # the key of [data] that names the file
+    categories: bool = False  # patent citations' categories, which only a filter needs
 
     @property
     def texts(self) -> bool:
         return self.data.vectors is None
 
+    @property
+    def spelling(self) -> Spelling:
+        return self.data.spelling_of(self.table)
+
+    @property
+    def place(self) -> str:
+        """Where the study spells this table."""
+        return "[data]" if self.table == "source" else f"[data.spelling.{self.table}]"
+
 
 @dataclass(frozen=True, slots=True)
 class Staged:
-    """The query for each table, less the column ``release``."""
+    """The query for each table, less the column ``release``.
+
+    A reader yields one of these. With ``n_rows`` it is a quick attempt, and if a query fails or gives another number
+    of rows, the reader is asked for the next.
+    """
 
     queries: dict[str, str]
-    dated: bool | None = None  # None: the file has no times
+    findings: Findings
+    attempt: str = ""
+    n_rows: Future[int] | None = None
 
 
 def nodes_sql(
@@ -83,7 +108,7 @@ def texts_sql(rows: str, *, key: str, text: str) -> str:
     untidy = r"'[\x00\t\n\r]|  '"
     return f"""
         SELECT key, text_key(text) AS text_key, text
-        FROM (SELECT key, trim(CASE WHEN regexp_matches(raw, {untidy})
-                                    THEN regexp_replace(raw, '[\\x00\\s]+', ' ', 'g') ELSE raw END) AS text
-              FROM (SELECT {key} AS key, nfc_normalize({text}) AS raw FROM {rows}))
-        WHERE text NOT IN ('', 'NULL', 'NA', '\\N')"""
+        FROM (SELECT key, CASE WHEN tidied NOT IN {MISSING_SQL} THEN tidied END AS text
+              FROM (SELECT key, trim(CASE WHEN regexp_matches(raw, {untidy})
+                                          THEN regexp_replace(raw, '[\\x00\\s]+', ' ', 'g') ELSE raw END) AS tidied
+                    FROM (SELECT {key} AS key, nfc_normalize({text}) AS raw FROM {rows})))"""

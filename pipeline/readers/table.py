@@ -1,112 +1,82 @@
-"""Readers for a user's own tables other than the events: nodes, pairs, changes and prepared case-control rows."""
+"""Readers for a user's own tables of nodes, pairs and changes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.tables import ATTRIBUTE, RECEIVES, SENDS, canonical
-from remscale.pipeline.database import Database, quote
+from remscale.data_specs.tables import RECEIVES, SENDS
+from remscale.pipeline.database import Database
 from remscale.pipeline.readers.cells import Cells
-from remscale.pipeline.readers.columns import optional_column, read_id, receiver_key_sql, rejected_sql, spellings
+from remscale.pipeline.readers.columns import (
+    optional_column,
+    read_ids,
+    receiver_key_sql,
+    refuse_column,
+    required_column,
+    spellings,
+)
 from remscale.pipeline.readers.loading import open_cells
 from remscale.pipeline.readers.staged import Request, Staged, nodes_sql, texts_sql
+from remscale.pipeline.readers.values import read_attribute, read_time
 
 
-def _normal_id(cells: Cells, name: str) -> str:
-    raw = read_id(cells, name)
+def _normal_id(raw: str) -> str:
     return f"id_of(id_key({raw}), tidy_id({raw}))"
 
 
-def _attributes(cells: Cells, *used: str) -> str:
-    taken = {cells.find(*spellings(cells.data, name)) for name in used}
-    return "".join(
-        f", {cells.attribute(column)} AS {quote(ATTRIBUTE + canonical(name))}"
-        for column, name in cells.names.items()
-        if column not in taken
-    )
+def _attributes(cells: Cells, *roles: str, spelt: bool = True) -> str:
+    """Select, each after a comma, the columns that have none of these roles."""
+    taken = {cells.find(*spellings(cells.request, role)) for role in roles}
+    others = [column for column in cells.names if column not in taken]
+    return "".join(f", {read_attribute(cells, column, cells.names[column], spelt=spelt)}" for column in others)
 
 
-@contextmanager
 def read_nodes(database: Database, path: Path, request: Request) -> Iterator[Staged]:
-    data = request.data
-    with open_cells(database, path, data, [spellings(data, "id")]) as cells:
-        raw = read_id(cells, "id")
+    with open_cells(database, path, request, [spellings(request, "id")]) as cells:
+        (raw,) = read_ids(cells, "id")
         key, mode, used = f"id_key({raw})", str(SENDS | RECEIVES), ["id", "entry", "exit", "text", "classes"]
-        if data.two_mode:
-            side = cells.require(*spellings(data, "mode"))
+        if request.data.two_mode:
+            side = required_column(cells, "mode")
             role = f"lower(tidy({cells.text(side)}))"
             cells.refuse(side, f"{role} NOT IN ('sender', 'receiver')", "is neither 'sender' nor 'receiver'")
             key = f"CASE WHEN {role} = 'sender' THEN {key} ELSE {receiver_key_sql(raw)} END"
             mode = f"CASE WHEN {role} = 'sender' THEN {SENDS} ELSE {RECEIVES} END"
             used.append("mode")
-        entry, exit = (cells.time(c) if (c := optional_column(cells, name)) else "NULL" for name in ("entry", "exit"))
+        entry, exit = (read_time(cells, c) if (c := optional_column(cells, end)) else "NULL" for end in used[1:3])
         queries = {"nodes": nodes_sql("cells", raw_id=raw, key=key, time=entry, exit=exit, mode=mode)}
         if column := optional_column(cells, "classes"):
-            members = f"SELECT {key} AS key, tidy(unnest(string_split({cells.text(column)}, ';'))) AS class"
-            queries["classes"] = f"FROM ({members} FROM cells) WHERE class <> ''"
+            queries["classes"] = f"SELECT {key} AS key, unnest({cells.members(column, ';')}) AS class FROM cells"
         if (column := optional_column(cells, "text")) and request.texts:
             queries["texts"] = texts_sql("cells", key=key, text=cells.text(column))
         if attributes := _attributes(cells, *used):
             queries["attributes"] = f"SELECT {key} AS key {attributes} FROM cells"
-        yield Staged(queries, cells.dated)
+        yield Staged(queries, cells.findings)
 
 
-@contextmanager
 def read_attributes(database: Database, path: Path, request: Request) -> Iterator[Staged]:
-    """Read attributes to be joined onto patents. A patent's several values become a set, joined by ``;``."""
-    with open_cells(database, path, request.data, [spellings(request.data, "id")]) as cells:
-        key, own = f"id_key({read_id(cells, 'id')})", cells.require(*spellings(request.data, "id"))
-        columns = [f"{key} AS key"]
-        for column, name in cells.names.items():
-            if column != own:
-                several = database.value(f"SELECT 1 FROM cells GROUP BY {key} HAVING min({column}) < max({column})")
-                members = f"list_sort(list_distinct(list(nullif(tidy({cells.text(column)}), ''))))"
-                value = f"array_to_string({members}, ';')" if several else f"min({cells.attribute(column)})"
-                columns.append(f"{value} AS {quote(ATTRIBUTE + canonical(name))}")
-        yield Staged({"attributes": f"SELECT {', '.join(columns)} FROM cells GROUP BY 1"})
+    """Read attributes to be joined onto patents. A patent may have several rows."""
+    with open_cells(database, path, request, [spellings(request, "id")]) as cells:
+        for role in ("entry", "exit", "text", "classes"):
+            refuse_column(cells, role, "a patent's dates, text and classes come from the patent files")
+        (raw,) = read_ids(cells, "id")
+        sql = f"SELECT id_key({raw}) AS key {_attributes(cells, 'id')} FROM cells"
+        yield Staged({"attributes": sql}, cells.findings)
 
 
-@contextmanager
 def read_pairs(database: Database, path: Path, request: Request) -> Iterator[Staged]:
     ends = ("sender", "receiver")
-    with open_cells(database, path, request.data, [spellings(request.data, end) for end in ends]) as cells:
-        ids = ", ".join(f"{_normal_id(cells, end)} AS {end}" for end in ends)
-        yield Staged({"pairs": f"SELECT {ids} {_attributes(cells, *ends)} FROM cells"})
+    with open_cells(database, path, request, [spellings(request, end) for end in ends]) as cells:
+        refuse_column(cells, "time", "the attributes of pairs hold at all times")
+        ids = ", ".join(f"{_normal_id(raw)} AS {end}" for end, raw in zip(ends, read_ids(cells, *ends), strict=True))
+        yield Staged({"pairs": f"SELECT {ids} {_attributes(cells, *ends, spelt=False)} FROM cells"}, cells.findings)
 
 
-@contextmanager
 def read_changes(database: Database, path: Path, request: Request) -> Iterator[Staged]:
-    wanted = [spellings(request.data, name) for name in ("id", "time")]
-    with open_cells(database, path, request.data, wanted) as cells:
-        column = cells.require(*wanted[1])
-        time = cells.time(column)
+    with open_cells(database, path, request, [spellings(request, role) for role in ("id", "time")]) as cells:
+        for role in ("exit", "text"):
+            refuse_column(cells, role, "only attributes can change")
+        time = read_time(cells, required_column(cells, "time"))
         if line := database.value(f"SELECT min(line) FROM cells WHERE ({time}) IS NULL"):
             raise InputError(f"row {line} has no time. Give the time at which the change takes effect.")
-        columns = f"{_normal_id(cells, 'id')} AS id, {time} AS time {_attributes(cells, 'id', 'time')}"
-        yield Staged({"changes": f"SELECT {columns} FROM cells"}, cells.dated)
-
-
-@contextmanager
-def read_prepared(database: Database, path: Path, request: Request) -> Iterator[Staged]:
-    """Read rows that each hold a case and its controls. Member j's value of x becomes ``x#j``."""
-    data = request.data
-    suffixes = ["", *([data.control_suffix] if isinstance(data.control_suffix, str) else data.control_suffix)]
-    with open_cells(database, path, data, [[f"*{suffixes[1]}"]]) as cells:
-        columns = {}
-        for role in ("sender", "receiver", "cluster"):
-            case = optional_column(cells, role)
-            for j, suffix in enumerate(suffixes if role != "cluster" else [""]):
-                if case and (column := cells.find(cells.names[case] + suffix)):
-                    columns[f"{role}#{j}"] = f"tidy({cells.text(column)})"
-        labels = {cells.find(*spellings(data, role)) for role in ("sender", "receiver", "cluster", "time")}
-        for case, name in cells.names.items():
-            members = [cells.find(name + suffix) for suffix in suffixes]
-            if all(members) and case not in labels:
-                for j, member in enumerate(filter(None, members)):
-                    columns[f"{ATTRIBUTE}{canonical(name)}#{j}"] = cells.attribute(member)
-        if column := optional_column(cells, "time"):
-            columns["time"] = cells.time(column)
-        selected = ", ".join(f"{sql} AS {quote(name)}" for name, sql in columns.items())
-        reason = f"CASE WHEN {rejected_sql(cells)} THEN 'filtered' END AS reason"
-        yield Staged({"prepared": f"SELECT {selected}, {reason} FROM cells"}, cells.dated)
+        columns = f"{_normal_id(*read_ids(cells, 'id'))} AS id, {time} AS time {_attributes(cells, 'id', 'time')}"
+        yield Staged({"changes": f"SELECT {columns} FROM cells"}, cells.findings)

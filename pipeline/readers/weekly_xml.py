@@ -1,9 +1,9 @@
 """Reader for the USPTO's weekly grant files, v4.x: many XML documents end to end."""
 
+import html
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,10 +12,11 @@ from lxml import etree
 
 from remscale.data_specs.errors import InputError
 from remscale.pipeline.database import Database
-from remscale.pipeline.readers import layout, patents
+from remscale.pipeline.readers import patents
+from remscale.pipeline.readers.findings import Findings
+from remscale.pipeline.readers.packing import open_bytes, open_member, zip_members
 from remscale.pipeline.readers.staged import Request, Staged, texts_sql
 
-_DECLARATION = b"<?xml version"
 _ROOT, _END = b"<us-patent-grant", b"</us-patent-grant>"
 _BODY = re.compile(rb"<(?:drawings|description|claims)[ >]")
 _APPLICATION = re.compile(r"\d{4}/\d{6,7}|(?:19|20)\d{8,9}")
@@ -32,36 +33,46 @@ _TABLES = {
 Rows = dict[str, list[tuple[str | None, ...]]]
 
 
-def _streams(path: Path) -> Iterator[IO[bytes]]:
+def _streams(path: Path, findings: Findings) -> Iterator[IO[bytes]]:
     if path.suffix.lower() != ".zip":
-        with layout.open_bytes(path) as file:
+        with open_bytes(path) as file:
             yield file
         return
     with zipfile.ZipFile(path) as archive:
-        for member in layout.zip_members(archive):
+        for member in zip_members(archive):
             if member.filename.lower().endswith(".xml"):
-                with archive.open(member) as file:
+                with open_member(archive, member) as file:
                     yield file
+            else:
+                findings.notes.append(f"its member {member.filename} is not XML, and was skipped.")
 
 
 def _documents(file: IO[bytes]) -> Iterator[bytes]:
-    """Split on the declaration, which may begin in the middle of a line."""
+    """Give what comes before the first grant, and then what follows each one's start, up to the next."""
     pending = b""
     while block := file.read(max(2**18, len(pending))):
-        *whole, pending = (pending + block).split(_DECLARATION)
+        *whole, pending = (pending + block).split(_ROOT)
         yield from whole
     yield pending
 
 
 def _front_page(document: bytes, parser: Any) -> Any:
-    """Parse a grant up to its drawings, which skips nine tenths of the bytes, and less its DOCTYPE."""
-    start, end = document.index(_ROOT), document.rfind(_END)
+    """Parse a grant up to its drawings, which skips nine tenths of the bytes."""
+    end = document.find(_END)
     if end < 0:
         raise ValueError("it is cut off")
-    body = _BODY.search(document, max(start, document.find(b"</us-bibliographic-data-grant>")))
+    if document.find(_END, end + 1) >= 0:
+        raise ValueError("the grant after it has lost its start")
+    body = _BODY.search(document, max(0, document.find(b"</us-bibliographic-data-grant>")), end)
     # An external subset that is never loaded lets a named entity stand undefined, and declares none.
     prolog = b'<!DOCTYPE us-patent-grant SYSTEM "">'
-    return etree.fromstring(prolog + document[start : body.start() if body else end] + _END, parser)
+    return etree.fromstring(prolog + _ROOT + document[: body.start() if body else end] + _END, parser)
+
+
+def _text_of(element: Any) -> str:
+    """Join the text inside an element. The DTD's named entities, such as ``&deg;``, are those of HTML."""
+    own = html.unescape(element.text) if element.tag is etree.Entity else element.text or ""
+    return own + "".join(_text_of(child) + (child.tail or "") for child in element)
 
 
 def _collect(grant: Any, scheme: str, rows: Rows) -> None:
@@ -88,21 +99,25 @@ def _collect(grant: Any, scheme: str, rows: Rows) -> None:
         for code in front.iterfind("classification-ipc/*"):
             if code.tag in ("main-classification", "further-classification"):
                 rows["codes"].append((number, code.text))
-    paragraphs = ("".join(paragraph.itertext()) for paragraph in grant.iterfind("abstract/p"))
+    paragraphs = map(_text_of, grant.iterfind("abstract/p"))
     rows["abstracts"].append((number, " ".join(paragraphs)))
 
 
-@contextmanager
 def read_weekly_xml(database: Database, path: Path, request: Request) -> Iterator[Staged]:
-    parser = etree.XMLParser(resolve_entities=False, load_dtd=False, no_network=True, remove_pis=True)
+    parser = etree.XMLParser(
+        resolve_entities=False, load_dtd=False, no_network=True, remove_pis=True, remove_comments=True
+    )
+    findings = Findings(dated=True)
     rows: Rows = {table: [] for table in _TABLES}
-    for file in _streams(path):
-        for position, document in enumerate(_documents(file)):
-            if _ROOT in document[:4096]:
-                try:
+    for file in _streams(path, findings):
+        for number, document in enumerate(_documents(file)):
+            try:
+                if number:
                     _collect(_front_page(document, parser), request.data.class_scheme, rows)
-                except (ValueError, etree.XMLSyntaxError) as error:
-                    raise InputError(f"document {position} cannot be read: {error}. Download it again.") from None
+                elif _END in document:
+                    raise ValueError("it has lost its start")
+            except (ValueError, etree.XMLSyntaxError) as error:
+                raise InputError(f"document {number or 1} cannot be read: {error}. Download it again.") from None
     if not rows["grants"]:
         raise InputError("it holds no grant in XML v4.x, which the USPTO has used since 2005. Remove it.")
     for table, names in _TABLES.items():
@@ -115,4 +130,4 @@ def read_weekly_xml(database: Database, path: Path, request: Request) -> Iterato
     }
     if request.texts:
         queries["texts"] = texts_sql("abstracts", key="id_key(id)", text="abstract")
-    yield Staged(queries, dated=True)
+    yield Staged(queries, findings)

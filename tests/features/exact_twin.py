@@ -29,7 +29,8 @@ def raw(stream, name, s, r, t):
     if ":" in name:
         return np.prod([raw(stream, part, s, r, t) for part in name.split(":")])
     if name == "time":
-        return t
+        times = sorted(event[0] for event in stream.modelled())
+        return t - times[len(times) // 2]
     statistic, _, level = name.rstrip("]").partition("[")
     found = stream.value(statistic, s, r, t)
     if statistic == "vector_product":

@@ -83,6 +83,7 @@ class Stream:
     two_mode: bool = False
     inferred: bool = False
     sample: Sample = field(default_factory=Sample)
+    same_time: bool = False
 
     @property
     def n(self):
@@ -111,6 +112,7 @@ class Stream:
             network=self.kind,
             two_mode=self.two_mode,
             infer_entry=self.inferred,
+            cite_same_time=self.same_time,
             pairs=pa.Table.from_pylist([{"sender": ids[s], "receiver": ids[r], "distance": x} for s, r, x in pairs])
             if pairs
             else None,
@@ -131,7 +133,8 @@ class Stream:
         return network, build_shards(network, vectors, self.sample, tuple(statistics), root / "shards", resources)
 
     def present(self, node, t):
-        entered = self.entry[node] < t if self.kind == "citation" or self.inferred else self.entry[node] <= t
+        strict = (self.kind == "citation" and not self.same_time) or self.inferred
+        entered = self.entry[node] < t if strict else self.entry[node] <= t
         return entered and t <= self.exit[node]
 
     def classes(self, node):
@@ -140,10 +143,15 @@ class Stream:
     def in_field(self, node):
         return not self.sample.classes or any(c.startswith(self.sample.classes) for c in self.classes(node))
 
+    def may_send(self, node):
+        return not self.sample.sender_classes or any(
+            c.startswith(self.sample.sender_classes) for c in self.classes(node)
+        )
+
     def risk_set(self, sender, t):
         nodes = [i for i in range(self.n) if self.present(i, t) and self.in_field(i)]
         fixed = self.kind == "citation" or self.sample.receiver_choice
-        senders = [sender] if fixed else [i for i in nodes if not self.two_mode or i % 2 == 0]
+        senders = [sender] if fixed else [i for i in nodes if self.may_send(i) and (not self.two_mode or i % 2 == 0)]
         receivers = [i for i in nodes if not self.two_mode or i % 2 == 1]
         fired = {(s, r) for u, s, r, _ in self.events if u < t and self.kind == "first-contact"}
         return [(s, r) for s in senders for r in receivers if s != r and (s, r) not in fired]
@@ -159,6 +167,7 @@ class Stream:
             for t, s, r, _ in sorted(self.events, key=self.stored_order)
             if start <= t <= end
             and self.in_field(s)
+            and self.may_send(s)
             and self.in_field(r)
             and self.present(r, t)
             and (self.kind == "citation" or self.present(s, t))
@@ -198,7 +207,7 @@ class Stream:
         return {
             "receiver_year": lambda: math.floor(self.entry[r]),
             "receiver_age": lambda: t - self.entry[r],
-            "receiver_references": lambda: sum(a == r for _, a, _, _ in self.events),
+            "receiver_references": lambda: sum(a == r and u < t for u, a, _, _ in self.events),
             "time_since_received": lambda: since(lambda a, b: b == r, self.entry[r]),
             "time_since_sent": lambda: since(lambda a, b: a == s),
             "time_since_pair": lambda: since(lambda a, b: (a, b) == (s, r)),
@@ -227,6 +236,7 @@ def make_stream(
     two_mode=False,
     inferred=False,
     side_tables=True,
+    same_time=False,
     **sample,
 ):
     rng = np.random.default_rng(seed)
@@ -238,7 +248,11 @@ def make_stream(
     for _ in range(50 * n_events):
         s, r = map(int, rng.integers(0, n, 2))
         t = float(entry[s] + (rng.random() < 0.3) * 2 if kind == "citation" else rng.integers(0, n_times) + 0.5)
-        fits = s != r and max(entry[[s, r]]) <= t <= min(exit_[[s, r]]) and (kind != "citation" or entry[r] < t)
+        fits = (
+            s != r
+            and max(entry[[s, r]]) <= t <= min(exit_[[s, r]])
+            and (kind != "citation" or same_time or entry[r] < t)
+        )
         if fits and (kind == "repeated" or (s, r) not in seen) and (not two_mode or (s % 2, r % 2) == (0, 1)):
             seen.add((s, r))
             copies = 1 + 2 * (kind == "repeated" and rng.random() < 0.1)
@@ -263,7 +277,9 @@ def make_stream(
     changes = [(float(t) + 0.5, int(rng.integers(n)), float(rng.integers(9))) for t in range(2, n_times, 2)]
     if not side_tables:
         pairs, changes = {}, []
-    return Stream(kind, entry, exit_, events, attributes, vectors, pairs, changes, two_mode, inferred, Sample(**sample))
+    return Stream(
+        kind, entry, exit_, events, attributes, vectors, pairs, changes, two_mode, inferred, Sample(**sample), same_time
+    )
 
 
 def read_rows(network, shards):
@@ -287,6 +303,8 @@ def assert_same_rows(left, right):
 SETTINGS = {
     "citation": {"kind": "citation", "n": 26},
     "citation in a field": {"kind": "citation", "n": 26, "classes": ("A",), "start": 3, "end": 14},
+    "citation at one time": {"kind": "citation", "n": 26, "same_time": True, "sender_classes": ("A",)},
+    "some senders": {"kind": "repeated", "n": 16, "sender_classes": ("B",)},
     "repeated": {"kind": "repeated"},
     "receiver choice": {"kind": "repeated", "receiver_choice": True},
     "inferred entry": {"kind": "repeated", "inferred": True, "n": 18},

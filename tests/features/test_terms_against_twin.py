@@ -86,7 +86,7 @@ def test_the_year_of_dated_nodes_is_the_calendar_year(tmp_path):
         ("log1p(intertia)", "Did you mean 'inertia'"),
         ("inertia(windw=3)", "Did you mean 'window'"),
         ("inertia(window=0)", "positive number"),
-        ("inertia(window=30d)", "positive number"),
+        ("inertia(window=30m)", "positive number, or a length such as"),
         ("inertia(window=3, half_life=2)", "not both"),
         ("inertia(window=3, window=2)", "twice"),
         ("inertia(3)", r"inertia\(window=\.\.\."),

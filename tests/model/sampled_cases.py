@@ -60,7 +60,7 @@ def write(root, values, *, parts=1, columns=None, n_members=None, **fields):
         )
     known = {column.name: column for column in columns or ()}
     columns = [known.get(name, Column(name, name)) for name in values]
-    return commit_shards(folder, digest(str(root)), written, columns, members=members, dated=False, history_only=0)
+    return commit_shards(folder, digest(str(root)), written, columns, members=members, history_only=0)
 
 
 def fields_of(block):

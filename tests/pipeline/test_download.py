@@ -9,10 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from remscale import InputError
+from remscale import InputError, __version__
 from remscale.data_specs.study import Data
 from remscale.pipeline import transfer
-from remscale.pipeline.download import download_patents
+from remscale.pipeline.download import ZENODO, download_patents
 
 KEY = "k3y-that-is-secret"
 TABLES = ["g_patent", "g_us_patent_citation", "g_patent_abstract", "g_ipc_at_issue"]
@@ -61,7 +61,7 @@ class Hosts:
             signed = f"{self.cdn}/{request.path.split('/')[-1]}?signature=SIGNED"
             if self.faults[:1] == ["address in body"]:
                 self.faults.pop(0)
-                return 200, {}, signed.encode()
+                return 200, {}, f'"Use this address to download: {signed}. It expires soon."'.encode()
             return 302, {"Location": signed}, b""
         files = [
             {"fileName": name, "fileReleaseDate": self.release, "fileDownloadURI": f"{self.api}/files/P/{name}",
@@ -75,6 +75,10 @@ class Hosts:
         body = (self.files | self.weeks)[request.path.split("?")[0][1:]]
         fault = self.faults.pop(0) if self.faults else None
         start = int(request.headers.get("Range", "bytes=0-")[6:-1]) if fault != "no ranges" else 0
+        if fault == "expired":
+            return 404, {}, b""
+        if fault == "trickle":
+            return 206 if start else 200, {"Content-Length": len(body) - start}, body[start : start + 500]
         if fault == "busy":
             return 429, {"Retry-After": 0}, b""
         rest = {"page": b"<html>Sign in</html>", "corrupt": body[:99] + b"?" + body[100:]}.get(fault, body[start:])
@@ -120,11 +124,40 @@ def test_retries_are_capped_and_a_later_run_resumes(hosts, tmp_path):
     hosts.faults = [None, "cut", *["busy"] * 20]
     with pytest.raises(InputError, match=r"g_us_patent_citation.tsv.zip could not be fetched.*429"):
         download(hosts, tmp_path)
-    assert len(hosts.requests) == 1 + transfer.ATTEMPTS
+    assert len(hosts.requests) == 2 + transfer.ATTEMPTS
     assert not list(tmp_path.glob("*.zip"))
     hosts.faults = []
     assert download(hosts, tmp_path) == hosts.files
     assert [headers["Range"] for *_, headers in hosts.requests] == ["bytes=5000-", None, None]
+
+
+def test_a_download_names_itself_and_goes_on_while_it_makes_progress(hosts, tmp_path):
+    hosts.faults = ["trickle", "busy", "busy"] * 8
+    assert download(hosts, tmp_path) == hosts.files
+    assert {headers["User-Agent"] for *_, headers in hosts.requests} == {f"remscale/{__version__}"}
+    assert ZENODO.endswith("/15783125/files")
+
+
+def test_starting_over_again_and_again_is_no_progress(hosts, tmp_path):
+    hosts.faults = ["cut", "corrupt"] * 50
+    with pytest.raises(InputError, match="5 attempts in a row"):
+        download(hosts, tmp_path)
+    assert len(hosts.requests) < 10
+
+
+def test_a_broken_transfer_spends_no_more_of_the_keys_downloads_than_it_must(hosts, tmp_path, monkeypatch):
+    monkeypatch.setenv("USPTO_API_KEY", KEY)
+    hosts.faults = ["trickle"] * 7 + ["expired"]
+    assert download(hosts, tmp_path) == hosts.files
+    assert sum(path == "/files/P/g_patent.tsv.zip" for _, path, _ in hosts.requests) == 2
+
+
+@pytest.mark.parametrize("key", ["", KEY])
+def test_a_table_put_in_by_hand_stays_and_the_others_are_fetched(hosts, tmp_path, monkeypatch, caplog, key):
+    monkeypatch.setenv("USPTO_API_KEY", key)
+    (tmp_path / "g_patent.tsv.zip").write_bytes(b"mine")
+    assert download(hosts, tmp_path) == hosts.files | {"g_patent.tsv.zip": b"mine"}
+    assert "Your own g_patent stays" in caplog.text
 
 
 def test_the_key_goes_to_the_portal_alone_and_is_never_logged(hosts, tmp_path, monkeypatch, caplog):

@@ -139,8 +139,21 @@ def test_nber_gives_the_same_events(snapshot, tmp_path):
 @pytest.mark.parametrize(
     ("own", "kind", "spellings"),
     [
-        ("7000001", "utility", ["07000001", "US 7,000,001 B2", " 7000001", "007000001"]),
-        ("D400001", "design", ["D0400001", "Des. 400,001", "D. 400001", "d400001"]),
+        (
+            "7000001",
+            "utility",
+            [
+                "07000001",
+                "US 7,000,001 B2",
+                "US7000001B2",
+                "US-7000001-B2",
+                "7000001 B1",
+                "7000001.0",
+                " 7000001",
+                "007000001",
+            ],
+        ),
+        ("D400001", "design", ["D0400001", "Des. 400,001", "USD400001S1", "D. 400001", "d400001"]),
         ("PP9001", "plant", ["PP009001", "Plant 9,001", "Plt9001"]),
         ("RE30001", "reissue", ["RE030001", "Re30001", "Re. 30,001"]),
         ("H1001", "statutory invention registration", ["H0001001", "H1,001"]),
@@ -260,13 +273,13 @@ def test_xml_skips_other_documents_and_never_loads_an_entity(tmp_path):
 
 @pytest.mark.parametrize(
     ("tail", "message"),
-    [(b'"9000000"\t"50', "cannot be read"), (b'"9000000"\t"\xff"\t""\t""\n', "cannot be read.*Line: 3")],
+    [(b'"9000000"\t"50', "line 3: a quote is not closed"), (b'"9000000"\t"\xff"\t""\t""\n', "line 3 is not in utf-8")],
 )
 def test_a_damaged_table_is_refused(tmp_path, tail, message):
     tiny(tmp_path, ["5000001"])
     with (tmp_path / "g_us_patent_citation.tsv").open("ab") as file:
         file.write(tail)
-    with pytest.raises(InputError, match=f"g_us_patent_citation.tsv {message}"):
+    with pytest.raises(InputError, match=f"g_us_patent_citation.tsv: {message}"):
         stored(tmp_path, format="patentsview")
 
 

@@ -1,4 +1,6 @@
+import json
 import logging
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -6,7 +8,9 @@ import pyarrow as pa
 import pytest
 
 from remscale import InputError, Study
-from remscale.features.vectors import embedding
+from remscale.features.vectors import embedding, language_model
+from remscale.features.vectors.language_model import LanguageModel
+from remscale.pipeline.folder import digest
 
 N = 40
 IDS = [f"{i:03}" for i in range(N)]
@@ -65,7 +69,7 @@ def test_no_text_is_embedded_twice_across_nodes_runs_and_studies(tmp_path, tiny_
     nodes = NODES.assign(text=[*(WORDS * 10)[:-1], None])
     study, vectors = embedded(nodes=nodes, **keys)
     assert sorted(seen) == sorted(WORDS)
-    np.testing.assert_array_equal(vectors.raw(np.arange(4)), real(str(tiny_model), WORDS))
+    np.testing.assert_array_equal(vectors.raw(np.arange(4)), real(LanguageModel(str(tiny_model)), WORDS))
     assert np.isnan(vectors.cosine(np.array([0]), np.array([N - 1]))).all()
 
     nodes.loc[7, "text"] = "wafer gate"
@@ -80,6 +84,50 @@ def test_no_text_is_embedded_twice_across_nodes_runs_and_studies(tmp_path, tiny_
     embedded(nodes=nodes, **keys | {"out": tmp_path / "c"})
     assert seen[5:] == ["wafer gate"]
     assert study.verify() == []
+
+
+def test_a_saved_width_and_a_prompt_give_the_vectors_of_the_stock_encoder(tmp_path, tiny_model):
+    from sentence_transformers import SentenceTransformer
+
+    configuration = shutil.copytree(tiny_model, tmp_path / "m") / "config_sentence_transformers.json"
+    configuration.write_text(json.dumps(json.loads(configuration.read_text()) | {"truncate_dim": 6}))
+    stock, nodes = SentenceTransformer(str(tmp_path / "m"), device="cpu"), NODES.assign(text=WORDS * 10)
+    for prompt in (None, "wafer gate "):
+        study, vectors = embedded(nodes=nodes, embedding={"model": str(tmp_path / "m"), "prompt": prompt})
+        expected = stock.encode(WORDS, prompt=prompt)
+        assert vectors.width == 6
+        # The tolerance is that of bfloat16.
+        np.testing.assert_allclose(vectors.raw(np.arange(4)), expected, atol=0.02)
+        np.testing.assert_array_equal(
+            embedding.embed_like(vectors, study.settings.embedding, WORDS[1]), vectors.raw([1])[0]
+        )
+
+
+def test_each_revision_has_its_own_vectors_and_a_study_keeps_its_revision(tmp_path, monkeypatch):
+    hub, calls = {"main": "a" * 40}, []
+
+    def fetch(model, *names):
+        return tmp_path / hub.get(model.revision or "main", model.revision) / names[0]
+
+    def encode(model, texts):
+        calls.append(model.revision[0])
+        return np.full((len(texts), 2), int(model.revision[0], 16), np.float16)
+
+    def first_number(out, texts=WORDS, **keys):
+        own = {"model": "lab/encoder", "cache": tmp_path / "cache", **keys}
+        vectors = embedded(nodes=NODES.assign(text=texts * 10), embedding=own, out=tmp_path / out)[1]
+        return set(vectors.raw(np.arange(N)).ravel())
+
+    monkeypatch.setattr(language_model, "_hub_file", fetch)
+    monkeypatch.setattr(embedding, "encode", encode)
+    assert first_number("one") == {10}
+    # remscale 0.1 kept a hub model's vectors under the digest of its name alone, with no record of the revision.
+    (tmp_path / "cache" / "v1" / digest("lab/encoder") / "revision.txt").unlink()
+    assert (first_number("two"), calls) == ({10}, ["a"])
+    hub["main"] = "b" * 40
+    assert first_number("three") == {11}
+    assert first_number("one", texts=[*WORDS[:3], "new words"]) == {10}
+    assert (first_number("one", revision="main"), calls) == ({11}, ["a", "b", "a"])
 
 
 def test_the_default_model_agrees_with_its_stock_encoder(caplog):

@@ -12,20 +12,14 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from scipy.stats import norm
-from studies import ROOT, exported, write_study
+from studies import ROOT, call, exported, write_study
 from studies import remscale as command
-from typer.testing import CliRunner
 
 import remscale
 from remscale import InputError, Study
-from remscale.cli import app
 from remscale.features.synth.release import synth
 
 HOSTILE = "<script>alert('$x$')</script>"
-
-
-def call(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 @pytest.fixture(scope="module")
@@ -107,12 +101,6 @@ def test_a_term_with_two_values_has_the_same_coefficient_in_smooth_and_linear_mo
 def test_an_error_names_a_data_frame_by_its_role(mail):
     with pytest.raises(InputError, match=r"^The table of events: no column is named 'sender'"):
         remscale.fit(mail.rename(columns={"sender": "who"}), network="repeated")
-
-
-def test_a_stray_word_does_not_make_a_number_categorical(mail):
-    nodes = pd.DataFrame({"id": sorted(set(mail.sender)), "size": ["#DIV/0!", *map(str, range(29))]})
-    with pytest.raises(InputError, match="mostly numbers, but also '#DIV/0!'"):
-        remscale.fit(mail, ["receiver.size"], nodes=nodes, network="repeated")
 
 
 def test_case_control_rows_take_levels_gaps_and_several_controls():

@@ -226,15 +226,16 @@ def test_a_changed_setting_redoes_only_what_depends_on_it(weekly, tmp_path, capl
         assert stages_run(Study.open(write_study(tmp_path / "s.toml", **keys)), caplog) == stages
 
 
-def test_a_cut_off_source_stops_the_run_and_changes_nothing(weekly, tmp_path, caplog):
-    study, summary = weekly[0], weekly[0].summary()
+def test_a_cut_off_source_stops_the_run_and_changes_nothing(weekly, tmp_path):
+    study = weekly[0]
     path = tmp_path / "g_us_patent_citation.tsv"
     path.write_text("".join(path.read_text().splitlines(True)[:2000]))
     manifests = {path: path.read_bytes() for path in study.out.glob("*/manifest.json")}
     with pytest.raises(InputError, match=r"g_us_patent_citation.tsv has 1,999 rows.*--accept-losses"):
         study.run()
     assert manifests == {path: path.read_bytes() for path in manifests}
-    assert study.summary() == summary and "may be out of date" in caplog.text
+    with pytest.raises(InputError, match="1,999 rows"):
+        study.summary()
     study.run(accept_losses=True)
     assert study.summary()["events_modelled"] < 2000
 

@@ -1,0 +1,99 @@
+"""What a study's terms read besides the store. For users' own terms that is found by watching them run."""
+
+import hashlib
+import inspect
+import marshal
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from remscale.features.history import History
+from remscale.features.terms.base import Term
+from remscale.features.terms.grammar import build_term, parse
+from remscale.features.terms.plugins import Loaded, files_opened, load_plugins
+from remscale.pipeline.network import Network
+
+if TYPE_CHECKING:
+    from remscale.features.vectors.mapped import Vectors
+
+_TRIAL_EVENTS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Reads:
+    vectors: bool
+    digest: str  # of the users' code, and of the files that it reads
+
+
+class _WantsVectors(Exception):
+    """A trial cannot go on without them."""
+
+
+class _Trial(History):
+    """A history that notes when its vectors are asked for."""
+
+    reads_vectors = False
+
+    @property
+    def vectors(self) -> "Vectors | None":
+        self.reads_vectors = True
+        if self._vectors is None:
+            raise _WantsVectors
+        return self._vectors
+
+    @vectors.setter
+    def vectors(self, vectors: "Vectors | None") -> None:
+        self._vectors = vectors
+
+
+_trials: WeakKeyDictionary[Loaded, dict[object, tuple[bool, set[type[Term]]]]] = WeakKeyDictionary()
+
+
+def find_reads(
+    statistics: Sequence[str], plugins: Iterable[Path], network: Network, vectors: "Vectors | None"
+) -> Reads:
+    """Say what ``statistics`` read. Without ``vectors``, a term that wants them is followed only that far."""
+    loaded = load_plugins(plugins)
+    entries = {statistic: parse(statistic).entry for statistic in statistics}
+    reads_vectors, running = any(entry.needs_vectors for entry in entries.values()), hashlib.sha256()
+    for statistic, entry in entries.items():
+        if not _is_built_in(entry.make):
+            known, key = _trials.setdefault(loaded, {}), (statistic, entry, network.snapshot.key, vectors is None)
+            if key not in known:
+                known[key] = _try(statistic, loaded, network, vectors)
+            reads_vectors |= known[key][0]
+            for kind in sorted(known[key][1], key=lambda kind: kind.__qualname__):
+                running.update(_code_of(kind))
+    if not all(_is_built_in(entry.make) for entry in entries.values()):
+        for content in (*loaded.sources.values(), *sorted(known["hash"].encode() for known in loaded.files.values())):
+            running.update(hashlib.sha256(content).digest())
+    return Reads(reads_vectors, running.hexdigest())
+
+
+def _try(statistic: str, loaded: Loaded, network: Network, vectors: "Vectors | None") -> tuple[bool, set[type[Term]]]:
+    """Run a term on a few events. Tell whether it read the vectors, and which terms it built."""
+    history = _Trial(network, vectors)
+    with files_opened() as opened:
+        try:
+            built = build_term(statistic, history)
+            for events in map(history.read, history.chunks[:1]):
+                rows = np.linspace(0, events.time.size - 1, _TRIAL_EVENTS).astype(np.intp)
+                built.values(events.sender[rows], events.receiver[rows], events.time[rows])
+        except _WantsVectors:
+            pass
+    loaded.record(opened)
+    return history.reads_vectors, history.kinds_built
+
+
+def _is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("remscale.")
+
+
+def _code_of(kind: type[Term]) -> bytes:
+    """Give the compiled methods of a class that may have no file, as in a notebook."""
+    own = [base for base in kind.__mro__[:-1] if not _is_built_in(base) and not base.__module__.startswith("remscale_")]
+    return b"".join(marshal.dumps(m.__code__, 2) for base in own for m in vars(base).values() if inspect.isfunction(m))
