@@ -44,7 +44,10 @@ def type_attributes(database: Database, tables: list[str], records: list[dict[st
         word = database.value(f"SELECT {text} FROM {rows} WHERE {number} IS NULL AND {text} IS NOT NULL LIMIT 1")
         if word is None:
             typed.numeric.add(name)
-            if database.value(f"SELECT 1 FROM {rows} GROUP BY {number} HAVING min({text}) < max({text}) LIMIT 1"):
+            spellings = (
+                f"SELECT 1 FROM {rows} WHERE {text} IS NOT NULL GROUP BY {number} HAVING min({text}) < max({text})"
+            )
+            if database.value(f"{spellings} LIMIT 1"):
                 typed.spelt.add(name)
         elif database.value(f"SELECT 1 FROM {rows} WHERE {number} IS NOT NULL LIMIT 1"):
             files = ", ".join(record["path"] for record in records[:5])

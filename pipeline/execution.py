@@ -1,6 +1,8 @@
 """Run independent tasks: on Dask, locally or on a cluster, or as a stream on this process's threads."""
 
 import logging
+import os
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,6 +21,16 @@ _POLL_SECONDS = 0.5
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def _after_fork() -> None:
+    """Keep PyTorch to one thread. A fork copies none of OpenMP's threads, and it would wait for them for ever."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def run_tasks(task: Callable[[Item], Result], items: Sequence[Item], resources: Resources, label: str) -> list[Result]:

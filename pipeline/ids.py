@@ -16,7 +16,9 @@ _PREFIX = "|".join(filter(None, SERIES))
 _COMMON = """
 CREATE MACRO text_key(text) AS -1 - (md5_number_lower(text) >> 1)::BIGINT;
 CREATE MACRO tidy(text) AS
-    nfc_normalize(trim(replace(coalesce(text, ''), chr(160), ' '), ' ' || chr(9) || chr(10) || chr(13) || chr(0)));
+    CASE WHEN regexp_full_match(text, '[!-~]+') THEN text
+    ELSE nfc_normalize(trim(replace(coalesce(text, ''), chr(160), ' '), ' ' || chr(9) || chr(10) || chr(13) || chr(0)))
+    END;
 CREATE MACRO plain_key(id) AS
     CASE WHEN regexp_full_match(id, '0|[1-9][0-9]{{0,17}}') THEN id::BIGINT ELSE text_key(id) END;
 CREATE MACRO bare_address(id) AS

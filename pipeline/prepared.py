@@ -27,13 +27,13 @@ def resolve_prepared(
     timed = "time" in columns
     time = "time" if timed else "0e0"
 
-    cells = ", ".join(f"{cell}::VARCHAR" for cell in ["member", time, "sender", "receiver", *values])
+    cells = ", ' ', ".join(["member", time, "sender", "receiver", *values])
     database.run(f"""
         CREATE TABLE ids AS SELECT id, (row_number() OVER (ORDER BY id) - 1)::INTEGER AS node
         FROM (SELECT DISTINCT unnest([sender, receiver]) AS id FROM members) WHERE id IS NOT NULL;
         CREATE TABLE strata AS
         WITH gathered AS (
-            SELECT file, stratum, sum(text_key([{cells}]::VARCHAR)) FILTER (reason IS NULL) AS content,
+            SELECT file, stratum, sum(text_key(concat({cells}))) FILTER (reason IS NULL) AS content,
                    count(*) FILTER (reason IS NULL) AS size, min({time}) FILTER (member = 0) AS case_time,
                    min(coalesce(cluster, sender)) FILTER (member = 0) AS label,
                    min(reason) FILTER (member = 0) AS case_reason
@@ -45,8 +45,10 @@ def resolve_prepared(
         FROM gathered""")
     judged = """(SELECT * REPLACE (coalesce(stratum_reason, reason) AS reason)
                  FROM members JOIN strata USING (file, stratum))"""
-    # The controls of a wide row are no rows of the file.
-    in_file = "member = 0" if all("control_suffix" in record["acted"] for record in records) else "true"
+    # The controls of a wide row are no rows of the file, and have an order of their own.
+    wide = all("control_suffix" in record["acted"] for record in records)
+    in_file = "member = 0" if wide else "true"
+    order = ["2", "3", "1", "member", *([] if wide else ["4", "5", *values])]
     shown = ", ".join(['member = 0 AS "case"', "sender", "receiver", *(["time"] if timed else []), *values, "reason"])
     queries = {
         "nodes": "SELECT id FROM ids ORDER BY node",
@@ -55,12 +57,16 @@ def resolve_prepared(
             SELECT event, case_time AS time, coalesce(plain_key(label), event) AS cluster,
                    coalesce(s.node, -1) AS sender, coalesce(r.node, -1) AS receiver, {", ".join(values)}
             FROM {judged} AS m LEFT JOIN ids AS s ON s.id = m.sender LEFT JOIN ids AS r ON r.id = m.receiver
-            WHERE reason IS NULL ORDER BY 2, 3, 1, member, 4, 5, {", ".join(values)}""",
+            WHERE reason IS NULL ORDER BY {", ".join(order)}""",
     }
 
     def write(table: str) -> Part:
         def fill(path: Path) -> dict[str, Any]:
-            return {"rows": database.write(queries[table], path, "PRESERVE_ORDER true")}
+            return {
+                "rows": database.write(
+                    queries[table], path, "PRESERVE_ORDER true", "COMPRESSION lz4_raw", "DICTIONARY_SIZE_LIMIT 0"
+                )
+            }
 
         return folder.write(f"{table}-{digest(table, names, STAGE_VERSIONS['ingest'])}.parquet", fill)
 

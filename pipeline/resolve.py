@@ -24,7 +24,7 @@ from remscale.pipeline.resources import Resources
 from remscale.pipeline.shuffle import Shuffle, choose_starts
 
 # What sorting one partition takes, in bytes: measured on 20M and 42M events at one time.
-_EVENT_BYTES, _BASE_BYTES = 80, 5 * 10**8
+_EVENT_BYTES, _BASE_BYTES = 105, 5 * 10**8
 _WITH_ATTRIBUTES = ("attributes", "changes", "pairs")
 
 

@@ -9,6 +9,7 @@ import re
 import signal
 import sys
 import threading
+import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -344,6 +345,9 @@ class _Console(logging.Handler):
 
 def _interrupt(number: int, frame: Any) -> None:
     """Stop as Python does and, should a library swallow that or hang, by force. A kill loses nothing committed."""
+    # Raised inside an import, the interrupt would be printed and ignored, or abort the process.
+    if any(caller.f_code.co_filename.startswith("<frozen importlib") for caller, _ in traceback.walk_stack(frame)):
+        os._exit(128 + number)
     deadline = threading.Timer(_GRACE_SECONDS, os._exit, [128 + number])
     deadline.daemon = True
     deadline.start()

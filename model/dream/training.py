@@ -117,7 +117,7 @@ def fit_dream(
 def _threads_for(filler: NetworkTable, workers: int) -> Iterator[None]:
     """Give small networks one thread. PyTorch's spin while they wait, which on a busy machine is dear."""
     before = torch.get_num_threads()
-    torch.set_num_threads(min(workers, 1 + len(filler.networks.flat) * filler.n_points // _PRODUCTS_PER_THREAD))
+    torch.set_num_threads(min(workers, before, 1 + len(filler.networks.flat) * filler.n_points // _PRODUCTS_PER_THREAD))
     try:
         yield
     finally:

@@ -61,10 +61,11 @@ def read_prepared(database: Database, path: Path, request: Request) -> Iterator[
 def _members_sql(cells: Cells, stratum: str, member: str, reason: str, *others: str) -> str:
     """Select the members. Every column without a role, and not among ``others``, is an attribute."""
     roles = {role: optional_column(cells, role) for role in ("sender", "receiver", "offset", *_OF_THE_SET)}
-    columns = [f"({stratum})::VARCHAR AS stratum", f"({member})::SMALLINT AS member"]
+    columns = [f"{stratum} AS stratum", f"({member})::SMALLINT AS member"]
     for role in ("sender", "receiver"):
         column = roles[role]
-        columns.append(f"nullif(tidy_id({read_id(cells, column) if column else 'NULL'}), '') AS {role}")
+        name = f"nullif(tidy_id({read_id(cells, column)}), '')" if column else "NULL::VARCHAR"
+        columns.append(f"{name} AS {role}")
     columns.append(f"{cells.label(roles['cluster']) if roles['cluster'] else 'NULL::VARCHAR'} AS cluster")
     if column := roles["offset"]:
         offset = read_number(cells, column)
@@ -99,7 +100,7 @@ def _long_sql(cells: Cells) -> str:
         cells.refuse(column, wrong, problem, 'Correct it, or name another column: columns = { stratum = "..." }.')
     reason = f"CASE WHEN {rejected_sql(cells)} THEN 'filtered' END"
     filters = [cells.require(name) for name in cells.data.where]
-    return _members_sql(cells, stratum, f"NOT ({is_case})", reason, flag, column, *filters)
+    return _members_sql(cells, f"plain_key({stratum})", f"NOT ({is_case})", reason, flag, column, *filters)
 
 
 @contextmanager

@@ -36,13 +36,16 @@ class Cells:
         self.marked_rows = False  # likewise, where the mark is in c0
         self.commented = False  # the file has comments
         self._texts: dict[str, str] = {}
+        self._plain: dict[str, bool] = {}
         words = MISSING_WORDS if self.spelling.missing is None else self.spelling.missing
         self._missing = database.bind(["", *words])
+        self._longest = max((len(word.encode()) for word in words), default=0)
+        self._not_words = "" if self.spelling.missing else "OR {} BETWEEN '0' AND ':'"  # starts with a digit
 
         database.run("SET TimeZone = $zone", zone=self.data.time_zone)
         self.types = database.columns(f"({rows})")
         filled = " OR ".join(
-            f"trim({c}) <> ''" if kind == "VARCHAR" else f"{c} IS NOT NULL"
+            f"{c} >= '!' OR trim({c}) <> ''" if kind == "VARCHAR" else f"{c} IS NOT NULL"
             for c, kind in self.types.items()
             if c != "line"
         )
@@ -80,13 +83,24 @@ class Cells:
 
     def is_missing(self, text: str) -> str:
         """Give the condition under which a text is empty, or is a word for a missing value."""
-        return f"list_contains({self._missing}, trim({text}, ' ' || chr(9) || chr(160)))"
+        # Trimming is slow, and so is searching the words, so most cells are spared both.
+        padded = f"{text} < '!' OR ends_with({text}, ' ') OR starts_with({text}, chr(160))"
+        return f"""CASE WHEN {padded} THEN list_contains({self._missing}, tidy({text}))
+                        WHEN strlen({text}) > {self._longest} {self._not_words.format(text)} THEN false
+                        ELSE list_contains({self._missing}, {text}) END"""
 
     def filled(self, column: str) -> str:
         """Give the condition under which a cell has a value."""
         if self.types[column] in ("DOUBLE", "FLOAT"):
             return f"NOT isnan({column})"
         return f"NOT {self.is_missing(column)}" if self.types[column] == "VARCHAR" else f"{column} IS NOT NULL"
+
+    def is_plain(self, column: str) -> bool:
+        """Tell whether every cell is digits, or one bare address. One such pass spares a column of ids ten others."""
+        if column not in self._plain:
+            odd = f"NOT regexp_full_match({column}, '\\d*|[\\w.+-]+@[\\w.-]+')"
+            self._plain[column] = self.types[column] == "VARCHAR" and not self.spelling.missing and not self.any(odd)
+        return self._plain[column]
 
     def text(self, column: str) -> str:
         """Read a column as text. Whole numbers that were saved as floats, as ``7.0`` or ``1e+05``, become digits."""

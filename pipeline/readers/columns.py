@@ -34,6 +34,8 @@ def optional_column(cells: Cells, role: str) -> str | None:
 
 def read_id(cells: Cells, column: str) -> str:
     """Read a column of ids as untidied text, NULL where missing. Refuse what would make a false node."""
+    if cells.is_plain(column):
+        return column
     kind, place = cells.types[column], cells.request.place
     lost = "has lost digits, as large numbers do in a spreadsheet or a float", "Save the ids as text."
     if kind in ("DOUBLE", "FLOAT"):

@@ -82,7 +82,7 @@ def cites_at_once(cells: Cells, sender: str, time: str) -> bool:
 
 def find_lists(cells: Cells, column: str) -> tuple[str, str] | None:
     """Find a cell that lists several receivers, and give its separator and the condition that it meets."""
-    if cells.types[column] != "VARCHAR":
+    if cells.types[column] != "VARCHAR" or cells.is_plain(column):
         return None
     bare = f"regexp_replace({column}, {_QUOTED_NAME}, '<', 'g')"
     conditions = [

@@ -20,6 +20,7 @@ from remscale.pipeline.readers.staged import Request
 from remscale.pipeline.readers.workbooks import WORKBOOK_SUFFIXES, read_workbook
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+_INSERT_ROWS, _INSERT_BYTES = 2**17, 2**25
 _MICROSECONDS = {"s": "* 1000000", "ms": "* 1000", "us": "", "ns": "// 1000"}
 
 
@@ -59,13 +60,25 @@ def load(database: Database, width: int, batches: Iterator[Batch]) -> str:
     columns = ", ".join(f"c{i} VARCHAR" for i in range(width))
     database.run(f"CREATE OR REPLACE TEMP TABLE loaded (line BIGINT, {columns})")
 
-    def insert(batch: Batch) -> None:
-        database.register("batch", pa.table([batch[0], *batch[1]], list(map(str, range(width + 1)))))
+    def insert(rows: pa.Table) -> None:
+        database.register("batch", rows)
         database.run("INSERT INTO loaded FROM batch")
 
-    # One batch is parsed while the one before is inserted.
-    list(in_threads(insert, batches, 1))
+    # Some rows are parsed while those before are inserted.
+    list(in_threads(insert, _gathered(batches), 1))
     return "FROM loaded"
+
+
+def _gathered(batches: Iterator[Batch]) -> Iterator[pa.Table]:
+    """Join batches. DuckDB took four times as long over inserts that were smaller than one of its row groups."""
+    held: list[pa.RecordBatch] = []
+    for lines, columns in batches:
+        held.append(pa.record_batch([lines, *columns], list(map(str, range(len(columns) + 1)))))
+        if sum(map(len, held)) >= _INSERT_ROWS or sum(batch.nbytes for batch in held) >= _INSERT_BYTES:
+            yield pa.Table.from_batches(held).combine_chunks()
+            held = []
+    if held:
+        yield pa.Table.from_batches(held)
 
 
 def _parquet_cells(database: Database, path: Path, request: Request, wanted: Wanted) -> Cells:

@@ -25,6 +25,7 @@ class Reading:
     kind: Literal["number", "date", "duration", "truth"] = "number"  # dates and durations are in days
     key: str | None = None  # the key of a study that would choose this reading,
     value: str | None = None  # with this value
+    full_years: bool = False  # no date that it reads lacks its century
 
 
 def days_sql(moment: str) -> str:
@@ -73,7 +74,7 @@ def two_digit_year_sql(column: str, spelling: Spelling) -> str:
     return "true" if stated else f"regexp_matches(trim({column}::VARCHAR), '{_TWO_DIGIT_YEAR}')"
 
 
-def time_readings(column: str, kind: str, spelling: Spelling, date_format: str) -> list[Reading]:
+def time_readings(column: str, kind: str, spelling: Spelling, date_format: str, zone: str) -> list[Reading]:
     """List the readings of a time, the likeliest first. ``date_format`` is SQL for the study's own."""
     cell = f"trim({column}::VARCHAR)"
 
@@ -101,6 +102,10 @@ def time_readings(column: str, kind: str, spelling: Spelling, date_format: str) 
                               THEN try_cast({cell} AS TIMESTAMPTZ)
                           WHEN regexp_full_match({zoned}, '\\d{{4}}[-/]\\d\\d?[-/].* ([-+][\\d:]+|\\w+/[\\w/]+)')
                               THEN try_cast(regexp_replace({zoned}, ' ([-+][\\d:]+)$', '\\1') AS TIMESTAMPTZ) END"""
+    iso = days_sql(year_first)
+    if zone == "UTC":  # then a time that states no zone needs no calendar, which is four times as fast
+        bare = f"regexp_full_match({column}::VARCHAR, '\\d{{4}}-\\d\\d-\\d\\d([ T][\\d:.]+)?')"
+        iso = f"CASE WHEN {bare} THEN {days_sql(f'try_cast({column}::VARCHAR AS TIMESTAMP)')} ELSE {iso} END"
     compact = f"""CASE WHEN regexp_full_match({cell}, '(1[789]|2[01])\\d{{6}}(T?\\d{{4}}(\\d\\d)?)?') THEN
                   try_strptime(rpad(replace({cell}, 'T', ''), 14, '0'), '%Y%m%d%H%M%S')::TIMESTAMPTZ END"""
     slashed = f"regexp_replace({cell}, '^(\\d\\d?)[-./](\\d\\d?)[-./]', '\\1/\\2/')"
@@ -116,8 +121,8 @@ def time_readings(column: str, kind: str, spelling: Spelling, date_format: str) 
     )
     return [
         *readings,
-        Reading(days_sql(year_first), "date"),
-        Reading(days_sql(compact), "date"),
+        Reading(iso, "date", full_years=True),
+        Reading(days_sql(compact), "date", full_years=True),
         *number_readings(column, kind, spelling),
         *(Reading(parsed(slashed, with_clocks([order])), "date", "date_format", order) for order in orders),
         Reading(f"coalesce({parsed(cell, with_clocks(_NAMED_MONTHS))}, {parsed(zoned, _STAMPS)})", "date"),

@@ -67,7 +67,7 @@ def _time_readings(cells: Cells, column: str) -> list[Reading]:
     if typed := readings.typed_reading(column, kind):
         return [typed]
     stated = cells.database.bind(spelling.date_format) if spelling.date_format else ""
-    return readings.time_readings(column, kind, spelling, stated)
+    return readings.time_readings(column, kind, spelling, stated, cells.data.time_zone)
 
 
 def _attribute_reading(cells: Cells, column: str) -> Reading | None:
@@ -146,7 +146,7 @@ def _settle(cells: Cells, column: str, fitting: list[Reading]) -> Reading:
     if reading.key and not rivals:
         findings.guesses[reading.key] = reading.value
     findings.acted |= {"date_format", "first_year", "time_zone"} if reading.kind == "date" else {"decimal"}
-    if reading.kind == "date" and cells.types[column] == "VARCHAR":
+    if reading.kind == "date" and cells.types[column] == "VARCHAR" and not reading.full_years:
         _check_century(cells, column, reading)
     if cells.spelling.missing:  # such as -999, which a reading would take for a number
         sql = f"CASE WHEN NOT {cells.is_missing(cells.text(column))} THEN {reading.sql} END"
