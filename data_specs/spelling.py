@@ -17,6 +17,8 @@ LAYOUT_KEYS = ("header", "separator", "quote", "comment", "multiline")
 class Spelling:
     """``[data.spelling.TABLE]``, or the same keys in ``[data]``. None leaves a matter to the file."""
 
+    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
+
     columns: dict[str, str | tuple[str, ...]] = field(default_factory=dict)
     header: tuple[str, ...] = ()
     separator: str | None = None  # " ": any run of spaces and tabs

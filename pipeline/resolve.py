@@ -193,6 +193,8 @@ def _infers_entry(database: Database, data: Data, *, has_nodes: bool, timed: boo
         if data.infer_entry and not timed:
             raise InputError("[data] infer_entry would do nothing, since the citations have no times. Remove it.")
         return data.infer_entry
+    if data.is_patents:
+        raise InputError(f"{data.source} has no patent with a grant date. Check its table of patents.")
     if not timed:
         raise InputError(
             f"Neither {data.nodes or 'the nodes'} nor {data.source} gives a time. Add a column `time`, or name "

@@ -89,12 +89,14 @@ def open_bulk(
 
 
 def _checked(position: int, column: str, layout: Layout) -> str:
-    """Select a cell, and fail on what DuckDB lets pass: a quote that opens nothing, and a second header."""
+    """Select a cell, and fail on what DuckDB lets pass: a quote that opens nothing, an empty row, a header."""
     cell = f"c{position}"
     if column == _PROSE:
         return cell
     # Among quoted cells, such a quote is one whose partner is lost.
     stray = f"""{"ends_with" if layout.quoted_rows else "contains"}({cell}, '"')"""
+    if column in ("id", "citing"):
+        stray += f" OR {cell} IS NULL"
     name = layout.names[position].replace("'", "''")
     return f"CASE WHEN {stray} OR {cell} = '{name}' THEN error('irregular') ELSE {cell} END"
 

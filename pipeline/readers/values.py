@@ -71,23 +71,23 @@ def _time_readings(cells: Cells, column: str) -> list[Reading]:
 
 
 def _attribute_reading(cells: Cells, column: str) -> Reading | None:
-    """Find the reading that fits every cell. Refuse a column of which most distinct values fit one."""
+    """Find the reading that fits every cell. Refuse a column of which most rows, or most distinct values, fit one."""
     kind = cells.types[column]
     if column in cells.categorical or (kind.endswith(("]", ")")) and not kind.startswith("DECIMAL")):
         return None
     if kind.startswith(("BLOB", "UUID")) or kind == "TIME":
         return None
-    some = f"(SELECT DISTINCT {column} FROM (FROM cells WHERE {cells.filled(column)} LIMIT 10000))"
-    like = f"regexp_matches({column}::VARCHAR, '(?i)\\d|^\\s*(true|false)')"
-    if cells.database.value(f"SELECT 2 * count(*) FILTER ({like}) < count(*) FROM {some}"):
+    some = f"(FROM cells WHERE {cells.filled(column)} LIMIT 10000)"
+    if cells.any(cells.filled(column)) and not _mostly(
+        cells, column, f"regexp_matches({column}::VARCHAR, '(?i)\\d|^\\s*(true|false)')", some
+    ):
         return None
     candidates = [*_time_readings(cells, column), readings.truth_reading(column)]
     if fitting := _fitting(cells, column, candidates):
         return _settle(cells, column, fitting)
     best, _ = _best(cells, column, candidates)
     words = f"({best.sql}) IS NULL AND {cells.filled(column)}"
-    sql = f"SELECT count(*) FILTER ({words}) < count({best.sql}) FROM (SELECT DISTINCT {column} FROM cells)"
-    if cells.database.value(sql):
+    if _mostly(cells, column, f"({best.sql}) IS NOT NULL", f"(FROM cells WHERE {cells.filled(column)})"):
         kinds = {"truth": "true or false"}.get(best.kind, f"{best.kind}s")
         cells.refuse(
             column,
@@ -97,6 +97,13 @@ def _attribute_reading(cells: Cells, column: str) -> Reading | None:
             f'["{cells.names[column]}"] in {cells.request.place}.',
         )
     return None
+
+
+def _mostly(cells: Cells, column: str, condition: str, rows: str) -> bool:
+    """Tell whether most of ``rows``, or most of their distinct values, meet a condition."""
+    counted = f"SELECT {condition} AS meets, n FROM (SELECT {column}, count(*) AS n FROM {rows} GROUP BY 1)"
+    sql = f"SELECT 2 * count(*) FILTER (meets) > count(*) OR 2 * sum(n) FILTER (meets) > sum(n) FROM ({counted})"
+    return bool(cells.database.value(sql))
 
 
 def _misfit(cells: Cells, column: str, reading: Reading) -> str:
