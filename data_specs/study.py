@@ -70,7 +70,8 @@ class Data(Spelling):
         """Give the keys that hold for one of ``TABLE_KEYS``: its own, over those of ``[data]``."""
         keys: dict[str, Any] = {k: v for k, v in self.stated().items() if table == "source" or k not in LAYOUT_KEYS}
         own = self.spelling.get(table, Spelling())
-        return Spelling(**keys | own.stated() | {"columns": self.columns | own.columns})
+        keys |= own.stated() | {"columns": self.columns | own.columns}
+        return Spelling(**keys)
 
     def without_sources(self) -> "Data":
         """Keep what decides how files are read, and drop where they are."""

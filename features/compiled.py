@@ -21,7 +21,8 @@ def _compiler(**options: Any) -> Any:
         # Numba stamps a cached kernel with its own file alone, though it compiles in the constants and the kernels
         # of other files. It has no public way to give one function another stamp.
         if extending.is_jitted(compiled):
-            compiled._cache._cache_file._source_stamp = package_digest()
+            stamped: Any = compiled
+            stamped._cache._cache_file._source_stamp = package_digest()
         return compiled
 
     return compile_lazily
