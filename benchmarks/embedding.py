@@ -11,7 +11,7 @@ from sentence_transformers import SentenceTransformer
 
 from benchmarks.measure import show
 from remscale import Study
-from remscale.data_specs.study import Embedding
+from remscale.data_specs.settings.study import Embedding
 from remscale.features.synth.release import Release
 from remscale.features.synth.world import draw_world
 

@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.known_effects import SEVEN, curve_rmse, curves_of, write_known
 from remscale.data_specs.model import Model
-from remscale.model.sampled import fit_loaded, fit_sampled, load_shards
+from remscale.model.sampled import fit_problem, fit_sampled, load_problem
 from remscale.pipeline.resources import Resources
 
 
@@ -30,11 +30,11 @@ def main() -> None:
         for device in ("cuda", "cpu"):
             fit_sampled(small, Model(device=device), resources)  # compiles, and starts the device
             start = time.perf_counter()
-            loaded = load_shards(shards, Model(device=device), resources)
+            loaded = load_problem(shards, Model(device=device), resources)
             loading = time.perf_counter() - start
             for settings in (Model(bands="sandwich"), Model(bands="none")):
                 start = time.perf_counter()
-                fit = fit_loaded(loaded, settings)
+                fit = fit_problem(loaded, settings)
                 seconds, summary = time.perf_counter() - start, fit.summary()
                 print(
                     f"{device:8}{settings.bands:10}{loading:8.1f}{seconds:8.1f}{summary['convergence']['passes']:8}"

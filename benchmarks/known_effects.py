@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from remscale.data_specs.manifests import Column
 from remscale.features.arrays import Floats
 from remscale.features.paper_simulation import receiver_effect, sender_effect
-from remscale.model.fitted import SampledFit
-from remscale.pipeline.execution import in_threads
-from remscale.pipeline.folder import Folder, Part, digest
-from remscale.pipeline.shards import Block, Column, Shards, commit_shards, write_shard
+from remscale.model.sampled_fit import SampledFit
+from remscale.pipeline.runtime.executor import Threads
+from remscale.pipeline.storage.folder import Folder, Part, digest
+from remscale.pipeline.storage.shards import SampledSets, Shards, commit_shards, write_shard
 
 QUANTILES = np.linspace(0.005, 0.995, 199)
 _SHARD_EVENTS = 2**20
@@ -67,7 +68,7 @@ def draw_known(
     first: int = 0,
     controls: int = 1,
     correlation: float = 0.0,
-) -> Block:
+) -> SampledSets:
     """Draw ten events for each sender. A Gaussian copula correlates its cases, and keeps their law."""
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(first,)))
     event = np.arange(first, first + n_events)
@@ -80,7 +81,7 @@ def draw_known(
         mass = np.r_[0, np.cumsum(np.exp(known.effect(known.quantile((_FINE[1:] + _FINE[:-1]) / 2))))]
         ranks[0] = np.interp(ranks[0], mass / mass[-1], _FINE)
         values[name] = known.quantile(ranks.clip(1e-9, 1 - 1e-9)).astype(np.float32)
-    return Block(
+    return SampledSets(
         event=event,
         time=event.astype(np.float64),
         cluster=sender,
@@ -111,7 +112,7 @@ def write_known(
         block = draw_known(truth, size, seed, first=first, controls=controls, correlation=correlation)
         return folder.write(f"shard-{digest(key, first)}.parquet", lambda path: write_shard(path, block))
 
-    parts = list(in_threads(write, range(0, n_events, _SHARD_EVENTS), workers))
+    parts = list(Threads(workers).stream(write, range(0, n_events, _SHARD_EVENTS)))
     columns = [Column(name, name) for name in truth]
     return commit_shards(folder, key, parts, columns, members=1 + controls, history_only=0)
 

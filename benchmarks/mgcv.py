@@ -15,9 +15,10 @@ import numpy as np
 from benchmarks.known_effects import SHAPES, Floats, Known, curve_rmse, curves_of, spread_shapes, write_known
 from remscale.data_specs.model import Model
 from remscale.features.paper_simulation import PaperSimulation
-from remscale.model.sampled import SampledFit, fit_sampled
+from remscale.model.sampled import fit_sampled
+from remscale.model.sampled_fit import SampledFit
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.shards import Shards
+from remscale.pipeline.storage.shards import Shards
 
 FIRST_SEED = 101
 

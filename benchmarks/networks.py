@@ -19,24 +19,26 @@ import pyarrow.csv
 from benchmarks.measure import apart, own_peak_gb
 from benchmarks.paper_vu import DATA, NIPS, irvine
 from remscale.data_specs.model import Model
-from remscale.data_specs.sample import Sample
-from remscale.data_specs.study import Data
-from remscale.features.build import build_shards
-from remscale.features.history import History
-from remscale.features.risk_sets import RiskSets
+from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.sample import Sample
+from remscale.features.candidates import Candidates
+from remscale.features.history.history import History
+from remscale.features.risk_sets.cases import iter_cases
+from remscale.features.risk_sets.kinds import risk_set_of
+from remscale.features.shards.build import build_shards
 from remscale.features.terms import build_term
 from remscale.model.exact.fitting import fit_exact
-from remscale.pipeline.folder import Folder
-from remscale.pipeline.ingest import ingest
-from remscale.pipeline.network import Network
+from remscale.pipeline.ingest.update import ingest
 from remscale.pipeline.resources import Resources
+from remscale.pipeline.storage.event_store import EventStore
+from remscale.pipeline.storage.folder import Folder
 
 EIGHT = ("sender_outdegree", "receiver_indegree", "inertia", *NIPS[4:])
 IRVINE_50 = Sample(start=1083877564)
 _HERE = Path(__file__).parent
 
 
-def heavy_tailed(root: Path, n_nodes: int, n_events: int, kind: str, tail: float) -> Network:
+def heavy_tailed(root: Path, n_nodes: int, n_events: int, kind: str, tail: float) -> EventStore:
     """Store a stream whose degrees follow a power law of exponent ``tail``. A fifth are replies."""
     rng = np.random.default_rng(0)
     size = n_events if kind == "repeated" else 2 * n_events
@@ -53,12 +55,12 @@ def heavy_tailed(root: Path, n_nodes: int, n_events: int, kind: str, tail: float
 
 
 def _run(root: Path, kind: str, sample: Sample) -> list[float]:
-    network = Network(Folder(root, "store").require())
+    store = EventStore(Folder(root, "store").require())
     if kind == "features":
         with TemporaryDirectory(dir=root.parent) as shards:
-            build_shards(network, None, sample, EIGHT, Path(shards), Resources())
+            build_shards(store, None, sample, EIGHT, Path(shards), Resources())
         return []
-    fit = fit_exact(network, None, sample, Model(kind=kind, terms=NIPS), Resources())
+    fit = fit_exact(store, None, sample, Model(kind=kind, terms=NIPS), Resources())
     return [row["estimate"] for row in fit.summary()["coefficients"].values()]
 
 
@@ -76,16 +78,18 @@ def _show(work: str, seconds: float, gigabytes: float, beside: str) -> None:
     print(f"{work:<52}{seconds:>10.3f}{gigabytes:>9.2f}  {beside}", flush=True)
 
 
-def _time_r(network: Network, scratch: Path) -> dict[str, list[float]]:
+def _time_r(store: EventStore, scratch: Path) -> dict[str, list[float]]:
     """Give R's seconds and then its estimates, on a table that holds every member of every risk set."""
     if not shutil.which("Rscript"):
         return {}
-    risk = RiskSets(History(network), IRVINE_50)
+    risk = risk_set_of(History.of(store), IRVINE_50)
     terms, tables = {name: build_term(name, risk.history) for name in NIPS}, []
-    everyone = np.indices((network.n_nodes,) * 2, np.int32).reshape(2, -1)
-    for cases in risk.iter_cases():
+    everyone = np.indices((store.n_nodes,) * 2, np.int32).reshape(2, -1)
+    for cases in iter_cases(risk):
         for now, case in zip(cases.time, zip(cases.sender, cases.receiver, strict=True), strict=True):
-            sender, receiver = np.ascontiguousarray(everyone[:, risk.allows(*everyone, now)])
+            sender, receiver = np.ascontiguousarray(
+                everyone[:, risk.contains(Candidates(*everyone, np.full(everyone.shape[1], now)))]
+            )
             start = np.full(sender.size, len(tables))
             table = {
                 "start": start,

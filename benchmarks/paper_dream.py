@@ -12,11 +12,11 @@ from benchmarks.known_effects import Floats
 from benchmarks.mgcv import FIRST_SEED, fit_bam, has_mgcv, timed_fit, warm_up
 from remscale.data_specs.model import ARCHITECTURES, Model
 from remscale.features.paper_simulation import PaperSimulation
-from remscale.model.plots import ACCENT, COLOURS, draw_band, label, panels
-from remscale.model.sampled import SampledFit
-from remscale.model.selection import cross_validate
+from remscale.model.checks.selection import cross_validate
+from remscale.model.plots.style import ACCENT, COLOURS, draw_band, label, panels
+from remscale.model.sampled_fit import SampledFit
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.shards import Shards
+from remscale.pipeline.storage.shards import Shards
 
 GRID = np.linspace(0, 1, 2001)
 PER_EVENTS = 500_000

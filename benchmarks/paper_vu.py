@@ -13,16 +13,16 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from remscale.data_specs.model import Model
-from remscale.data_specs.sample import Evaluate, Sample
-from remscale.data_specs.study import Data
+from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.sample import Evaluate, Sample
 from remscale.features.simulation import simulate
 from remscale.features.vectors.own import own_vectors
-from remscale.model.evaluation.holdout import evaluate
 from remscale.model.exact.fitting import fit_exact
-from remscale.model.plots import ACCENT, draw_band, label, panels
-from remscale.pipeline.ingest import ingest
-from remscale.pipeline.network import Network
+from remscale.model.plots.style import ACCENT, draw_band, label, panels
+from remscale.model.ranking.holdout import evaluate
+from remscale.pipeline.ingest.update import ingest
 from remscale.pipeline.resources import Resources
+from remscale.pipeline.storage.event_store import EventStore
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 NIPS = (
@@ -44,7 +44,7 @@ SIMULATIONS: dict[str, dict[str, Callable[[float], float]]] = {
 }
 
 
-def irvine(data: Path, root: Path, kind: str = "first-contact") -> Network:
+def irvine(data: Path, root: Path, kind: str = "first-contact") -> EventStore:
     columns = {"sender": "src", "receiver": "dst"}
     source = data / "irvine" / "CollegeMsg.txt.gz"
     return ingest(Data(source=source, columns=columns, network=kind), root, Resources())
@@ -53,8 +53,8 @@ def irvine(data: Path, root: Path, kind: str = "first-contact") -> Network:
 def draw_simulation(name: str, n_nodes: int, out: Path, scratch: Path) -> None:
     truth = SIMULATIONS[name]
     events, nodes = simulate(truth, n_nodes=n_nodes, end=END, baseline=0.001, kind="aalen", network="first-contact")
-    network = ingest(Data(source=events, nodes=nodes, network="first-contact"), scratch / name, Resources())
-    fit = fit_exact(network, None, Sample(), Model(kind="aalen", terms=tuple(truth)), Resources())
+    store = ingest(Data(source=events, nodes=nodes, network="first-contact"), scratch / name, Resources())
+    fit = fit_exact(store, None, Sample(), Model(kind="aalen", terms=tuple(truth)), Resources())
     curves = fit.smoothed()
     note = f"{name}: {events.num_rows:,} simulated events. Aalen's estimate with its 95% band; truth dashed."
     with panels(len(truth), note=note) as (figure, grid):
@@ -70,15 +70,15 @@ def draw_simulation(name: str, n_nodes: int, out: Path, scratch: Path) -> None:
 
 
 def draw_irvine(data: Path, out: Path, scratch: Path, quick: bool) -> None:
-    network = irvine(data, scratch / "irvine")
-    times = np.concatenate([network.events(partition)["time"] for partition in network.partitions])
+    store = irvine(data, scratch / "irvine")
+    times = np.concatenate([store.events(partition)["time"] for partition in store.partitions])
     # As in the paper, 7,073 events build the statistics and 7,646 train. The other 5,577 test (it has 5,507).
     sample = Sample(start=float(times[7073]))
     split = Evaluate(split=float(times[7073 + 7646]), events=200 if quick else None)
-    fit = fit_exact(network, None, sample, Model(kind="aalen", terms=NIPS), Resources())
+    fit = fit_exact(store, None, sample, Model(kind="aalen", terms=NIPS), Resources())
     fit.figure().savefig(out / "irvine-coefficients.png")
     for kind in ("cox", "aalen"):
-        result = evaluate(network, None, sample, Model(kind=kind, terms=NIPS), split, scratch, Resources())
+        result = evaluate(store, None, sample, Model(kind=kind, terms=NIPS), split, scratch, Resources())
         result.figure().savefig(out / f"irvine-recall-{kind}.png")
         for method, row in result.summary()["methods"].items():
             recalls = "  ".join(f"@{k} {row[f'recall@{k}']['estimate']:.3f}" for k in (100, 1000, 10_000))
@@ -87,11 +87,11 @@ def draw_irvine(data: Path, out: Path, scratch: Path, quick: bool) -> None:
 
 def tabulate_hep_th(data: Path, out: Path, scratch: Path, quick: bool) -> None:
     folder, sample = data / "hep-th", Sample(start=11464, end=11585)
-    network = ingest(Data(source=folder / "events.csv.gz", nodes=folder / "nodes.csv.gz"), scratch / "hep", Resources())
-    vectors = own_vectors(folder / "topics.csv.gz", network, scratch / "topics", Resources())
+    store = ingest(Data(source=folder / "events.csv.gz", nodes=folder / "nodes.csv.gz"), scratch / "hep", Resources())
+    vectors = own_vectors(folder / "topics.csv.gz", store, scratch / "topics", Resources())
     models = {"eight terms": ICML} | ({} if quick else {"with topics": (*ICML, "vector_product")})
     fits = [
-        fit_exact(network, vectors, sample, Model(kind="cox", terms=terms), Resources()).summary()
+        fit_exact(store, vectors, sample, Model(kind="cox", terms=terms), Resources()).summary()
         for terms in models.values()
     ]
     rows = [["term", *models, "ICML Table 3"]]

@@ -47,7 +47,7 @@ def compare(path: Path) -> tuple[int, float, float]:
     """
     study = Study.open(path)
     context = study.run("features")
-    network, vectors = context.network, context.vectors
+    store, vectors = context.store, context.vectors
     assert vectors
 
     def rebuild() -> float:
@@ -56,13 +56,13 @@ def compare(path: Path) -> tuple[int, float, float]:
 
     ours = min(rebuild() for _ in range(3))
 
-    unit = vectors.raw(np.arange(network.n_nodes)).astype(np.float32)
+    unit = vectors.raw(np.arange(store.n_nodes)).astype(np.float32)
     unit /= np.linalg.norm(unit, axis=1, keepdims=True)
-    sets = network.node_sets("classes")
+    sets = store.node_sets("classes")
     given = pa.table({
-        "node": np.arange(network.n_nodes, dtype=np.int32),
-        "time": network.nodes("time"),
-        "listed": network.references(),
+        "node": np.arange(store.n_nodes, dtype=np.int32),
+        "time": store.nodes("time"),
+        "listed": store.references(),
         "codes": pa.LargeListArray.from_arrays(sets.offsets, sets.codes),
         "vector": pa.FixedSizeListArray.from_arrays(unit.ravel(), vectors.width),
     })  # fmt: skip
@@ -71,7 +71,7 @@ def compare(path: Path) -> tuple[int, float, float]:
     database.register("given", given)
     bits = "list_aggregate(list_transform(codes, lambda code: 1::HUGEINT << code), 'bit_or')"
     database.execute(f"CREATE TABLE nodes AS SELECT * EXCLUDE (codes), {bits} AS classes FROM given")
-    database.execute("CREATE TABLE events AS FROM read_parquet($paths)", {"paths": network.paths("events")})
+    database.execute("CREATE TABLE events AS FROM read_parquet($paths)", {"paths": store.paths("events")})
     theirs, copy = path.parent / "sql.parquet", f"COPY ({_FEATURES}) TO $path (COMPRESSION zstd)"
     sql_seconds = min(seconds_of(lambda: database.execute(copy, {"path": str(theirs)})) for _ in range(3))
 
@@ -82,4 +82,4 @@ def compare(path: Path) -> tuple[int, float, float]:
     )
     for term in PATENT_TERMS:
         np.testing.assert_allclose(found[term].to_numpy(), expected[term].to_numpy(), atol=1e-5)
-    return network.n_events, ours, sql_seconds
+    return store.n_events, ours, sql_seconds

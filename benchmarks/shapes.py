@@ -19,9 +19,10 @@ from benchmarks import measure
 from benchmarks.measure import seconds_of, show
 from benchmarks.training import bare_read
 from remscale.data_specs.model import EXACT_KINDS
-from remscale.data_specs.study_file import sort_keys, toml_value
+from remscale.data_specs.settings.study_file import sort_keys
+from remscale.data_specs.settings.writing import toml_value
 from remscale.model.exact.problem import MAX_EVENTS
-from remscale.pipeline.shards import Shards
+from remscale.pipeline.storage.shards import Shards
 
 _TERMS = ["sender_outdegree", "receiver_indegree", "inertia", "reciprocity"]
 _FORTY = [

@@ -4,79 +4,83 @@ Each fit to convergence runs in a fresh process, so that its peak memory is its 
 """
 
 import argparse
+import math
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import torch
+from torch import Tensor
 
 from benchmarks.known_effects import SEVEN, write_known
 from benchmarks.measure import apart, own_peak_gb
 from remscale.data_specs.model import Model
-from remscale.model.dataset import ShardDataset
-from remscale.model.dream.networks import Adam
-from remscale.model.dream.table import NetworkTable
-from remscale.model.encoding import Encoder
-from remscale.model.likelihood import Likelihood
-from remscale.model.planning import Plan, make_plan
-from remscale.model.sampled import fit_sampled, own_threads
-from remscale.pipeline.execution import in_threads
+from remscale.model.dataset import Batch, ShardDataset
+from remscale.model.dream.network import DreamNetwork
+from remscale.model.sampled import fit_sampled, untrained_network
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.shards import Shards
+from remscale.pipeline.runtime.executor import Threads
+from remscale.pipeline.storage.shards import Shards
 
 SETTINGS = Model(architecture=(128, 256, 64), device="cpu")
 
 
-def _new_networks(plan: Plan) -> tuple[NetworkTable, Adam]:
-    filler = NetworkTable(plan.design, SETTINGS.layers, 0, np.zeros(plan.design.size))
-    return filler, Adam(filler.networks.flat, 1000, 0.005)
-
-
-def table_rate(shards: Shards, plan: Plan, batch_size: int) -> float:
-    """Give events per second over one epoch, reading and encoding every event from Parquet."""
-    filler, adam = _new_networks(plan)
-    encoder = Encoder(shards, plan, Resources())
-    encoder.room_bytes = 0
-    likelihood, seen, start = Likelihood(encoder, 0), 0, time.perf_counter()
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # the other cores read
-    for batch in likelihood.batches(batch_size, 0):
-        effects = filler.networks(filler.inputs, filler.networks.parameters())
-        ascent = likelihood.batch_gradient(batch, filler.table(effects.detach()))[1]
-        loss = -(effects * filler.pull_back(ascent)).sum() / len(batch.cluster)
-        adam.step(torch.autograd.grad(loss, adam.flat)[0])
-        if (seen := seen + len(batch.cluster)) >= shards.n_events:
-            break
-    seconds = time.perf_counter() - start
-    torch.set_num_threads(threads)
-    return seen / seconds
-
-
-def per_event_log_likelihood(filler: NetworkTable, values: torch.Tensor) -> torch.Tensor:
-    """Run the networks on every member, as the paper does. ``values``: (events, members, curves), none missing."""
-    inputs = torch.zeros((len(filler.terms), values[..., 0].numel(), 2))
-    for number, term in enumerate(filler.terms):
-        axis = term.axes[0]
-        x = np.r_[axis.knots[[0, -1]], values[..., number].numpy().ravel()] - axis.centre
-        x = np.arcsinh(x / axis.width) if axis.width else x
-        inputs[number, :, 0] = torch.from_numpy(2 * np.clip((x[2:] - x[0]) / (x[1] - x[0]), 0, 1) - 1)
-    score = filler.networks(inputs, filler.networks.parameters()).sum(0).view(values.shape[:2])
-    return torch.log_softmax(score, 1)[:, 0].sum()
-
-
-def per_event_rate(shards: Shards, plan: Plan, batch_size: int, seconds: float = 2.0) -> float:
-    """Give events per second with every network run on every member. The first read is not timed."""
-    filler, adam = _new_networks(plan)
-    seen, start = -batch_size, 0.0
-    for batch in ShardDataset(shards, batch_size=batch_size, buffer_groups=4):
-        loss = -per_event_log_likelihood(filler, batch["values"]) / len(batch["values"])
-        adam.step(torch.autograd.grad(loss, adam.flat)[0])
-        seen, start = seen + batch_size, start or time.perf_counter()
+def epoch_rate(network: DreamNetwork, dataset: ShardDataset, loss: Callable[[Batch], Tensor], seconds: float) -> float:
+    """Give events per second of an ordinary training loop, over one epoch or until ``seconds`` have passed."""
+    optimiser, seen, start = torch.optim.Adam(network.parameters(), 1e-3), 0, time.perf_counter()
+    for batch in dataset:
+        optimiser.zero_grad()
+        loss(batch).backward()
+        optimiser.step()
+        seen += len(batch["cluster"])
         if time.perf_counter() - start > seconds:
             break
     return seen / (time.perf_counter() - start)
+
+
+def per_event_loss(network: DreamNetwork, values: Tensor) -> Tensor:
+    """Run the networks on every member, as the paper does. ``values``: (events, members, curves), none missing."""
+    inputs = torch.zeros((len(network.curves.effects), values[..., 0].numel(), 1))
+    for number, curve in enumerate(network.curves.effects):
+        (axis,) = curve.axes
+        x = np.r_[axis.knots[[0, -1]], values[..., number].numpy().ravel()] - axis.centre
+        x = np.arcsinh(x / axis.width) if axis.width else x
+        inputs[number, :, 0] = torch.from_numpy(2 * np.clip((x[2:] - x[0]) / (x[1] - x[0]), 0, 1) - 1)
+    return _case_loss(network.curves.perceptrons(inputs).sum(0).view(values.shape[:2]))
+
+
+def _case_loss(score: Tensor) -> Tensor:
+    return -score.log_softmax(1)[:, 0].mean()
+
+
+def compare_loops(shards: Shards) -> dict[str, tuple[float, int]]:
+    """Give each loop's best events per second, and the batch size for it. Every event is read from Parquet."""
+    network, workers = untrained_network(shards, SETTINGS, Resources()), Resources().workers
+
+    def on_positions(size: int) -> float:
+        torch.set_num_threads(1)  # the other cores read
+        dataset = ShardDataset(shards, design=network.design, batch_size=size, threads=workers)
+        rate = epoch_rate(network, dataset, network.loss, math.inf)
+        torch.set_num_threads(workers)
+        return rate
+
+    def on_values(size: int) -> float:
+        dataset = ShardDataset(shards, batch_size=size, buffer_groups=16)
+        return epoch_rate(network, dataset, lambda batch: _case_loss(network(dataset.by_name(batch))), 3.0)
+
+    def per_event(size: int) -> float:
+        dataset = ShardDataset(shards, batch_size=size, buffer_groups=1)
+        return epoch_rate(network, dataset, lambda batch: per_event_loss(network, batch["values"]), 2.0)
+
+    loops = {
+        "network.loss(batch)": (on_positions, (2**19, 2**20, 2**21)),
+        "network(values)": (on_values, (2**17,)),
+        "per event": (per_event, (256, 1024, 4096)),
+    }
+    return {name: max((rate(size), size) for size in sizes) for name, (rate, sizes) in loops.items()}
 
 
 def bare_read(shards: Shards) -> float:
@@ -87,7 +91,7 @@ def bare_read(shards: Shards) -> float:
 
     start = time.perf_counter()
     names = list(dict.fromkeys(group.shard for group in shards.groups))
-    assert sum(in_threads(read, names, Resources().workers)) == shards.n_events
+    assert sum(Threads(Resources().workers).stream(read, names)) == shards.n_events
     return time.perf_counter() - start
 
 
@@ -110,13 +114,12 @@ def main() -> None:
         warm, epoch, root = (Path(folder) / name for name in ("warm", "epoch", "all"))
         fit_sampled(write_known(warm, SEVEN, 5000, 0), SETTINGS, Resources())
         shards = write_known(epoch, SEVEN, min(n_events, 16_000_000), 1, workers=workers)
-        plan = make_plan(shards, SETTINGS, Resources())
-        with own_threads():
-            ours = max((table_rate(shards, plan, size), size) for size in (2**19, 2**20, 2**21))
-        theirs = max((per_event_rate(shards, plan, size), size) for size in (64, 256, 1024, 4096))
+        rates = compare_loops(shards)
         print(f"One epoch from Parquet, {shards.n_events:,} events, layers {SETTINGS.layers}, {workers} cores")
-        print(f"  knot tables {ours[0]:14,.0f} events/s at batch {ours[1]:,}: {ours[0] / theirs[0]:.0f}x")
-        print(f"  per event   {theirs[0]:14,.0f} events/s at batch {theirs[1]:,}", flush=True)
+        for name, (rate, size) in rates.items():
+            print(
+                f"  {name:20}{rate:12,.0f} events/s at batch {size:,}: {rate / rates['per event'][0]:.0f}x", flush=True
+            )
 
         if options.shards or n_events > shards.n_events:
             shards = (

@@ -9,6 +9,8 @@ from remscale.data_specs.errors import InputError, suggest
 SAMPLED_KINDS = ("dream", "spline", "linear")
 EXACT_KINDS = ("cox", "aalen")
 
+NETWORK_KEYS = ("architecture", "solver", "epochs", "dropout", "ridge", "lasso")  # these act on DREAM's networks
+
 # The hidden layers that the DREAM paper compares.
 ARCHITECTURES = {
     "small": (64, 128, 64),
@@ -25,6 +27,8 @@ class Model:
     kind: Literal["dream", "spline", "linear", "cox", "aalen"] = "dream"
     terms: tuple[str, ...] = ()  # empty: every column of the shards
     architecture: str | tuple[int, ...] = "small"  # DREAM: a name in ARCHITECTURES, or the hidden widths
+    solver: Literal["hybrid", "adam"] = "hybrid"  # DREAM: with splines and Newton's method, or by Adam alone
+    epochs: int | None = None  # of the Adam solver; None: enough for about 1,000 steps
     dropout: float = 0.0  # DREAM: share of hidden units dropped at each step
     ridge: float = 0.0  # DREAM: times the sum of squared weights, added to the loss per event
     lasso: float = 0.0  # DREAM: times the sum of absolute weights, likewise
@@ -47,6 +51,8 @@ class Model:
                 1 <= len(self.layers) <= 16 and all(1 <= width <= 4096 for width in self.layers),
                 "1 to 16 widths, each from 1 to 4096",
             ),
+            "solver": (self.solver in ("hybrid", "adam"), '"hybrid" or "adam"'),
+            "epochs": (self.epochs is None or 1 <= self.epochs <= 10_000, "from 1 to 10,000"),
             "dropout": (0 <= self.dropout < 1, "at least 0 and less than 1"),
             "ridge": (0 <= self.ridge < float("inf"), "0 or more"),
             "lasso": (0 <= self.lasso < float("inf"), "0 or more"),
@@ -56,6 +62,11 @@ class Model:
         for key, (holds, rule) in rules.items():
             if not holds:
                 raise InputError(f"model.{key} is {getattr(self, key)!r}, and must be {rule}.")
+
+    @property
+    def is_regularised(self) -> bool:
+        """Whether DREAM's weights are shrunk by dropout or by a penalty."""
+        return bool(self.dropout or self.ridge or self.lasso)
 
     @property
     def layers(self) -> tuple[int, ...]:

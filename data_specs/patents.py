@@ -50,13 +50,14 @@ class PatentTable:
     stems: tuple[str, ...]  # file names less their suffixes; the current one first
     required: bool = False
     scheme: str | None = None  # read only for this class scheme
+    abstracts: bool = False  # not read by a study that has its own vectors
 
 
 RELEASES = {
     "patentsview": (
         PatentTable("patentsview-patents", ("g_patent", "patent"), required=True),
         PatentTable("patentsview-citations", ("g_us_patent_citation", "uspatentcitation"), required=True),
-        PatentTable("patentsview-abstracts", ("g_patent_abstract",)),
+        PatentTable("patentsview-abstracts", ("g_patent_abstract",), abstracts=True),
         PatentTable("patentsview-ipc", ("g_ipc_at_issue", "ipcr"), scheme="ipc"),
         PatentTable("patentsview-cpc", ("g_cpc_current", "cpc_current"), scheme="cpc"),
     ),

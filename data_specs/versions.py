@@ -1,6 +1,6 @@
-"""The version of each stage's and each reader's logic.
+"""The version of remscale, of each stored format, and of each stage's and each reader's logic.
 
-A version is part of the key of all that its code writes. Raise it whenever the same input would give another
+A version of logic is part of the key of all that its code writes. Raise it whenever the same input would give another
 output, and existing studies redo that work. ``tests/product/test_versions.py`` fails if one was not raised.
 """
 
@@ -13,6 +13,10 @@ _ROOT = Path(__file__).resolve().parents[1]
 _LAYERS = ("data_specs", "pipeline", "features", "model")
 PACKAGE_FOLDERS = (_ROOT,) if (_ROOT / "cli.py").exists() else tuple(_ROOT / name for name in (*_LAYERS, "remscale"))
 
+__version__ = "0.1.0"
+
+# Of what is stored. Every earlier version must still open.
+FORMAT_VERSIONS = {"store": 2, "vectors": 1, "shards": 1, "model": 2, "evaluation": 1, "report": 1}
 STAGE_VERSIONS = {
     "ingest": 2,
     "embed": 2,  # texts keep their cached vectors whatever this is

@@ -64,3 +64,8 @@ def window_start(time: Any, window: float) -> Any:
 def just_after(time: Any) -> Any:
     """Return the next representable time, so that ``u < t`` can be written ``just_after(u) <= t``."""
     return np.nextafter(time, np.inf)
+
+
+def writable(column: Any) -> Values:
+    """Turn an Arrow column into NumPy. Numba would compile each kernel a second time for a read-only array."""
+    return np.require(column.to_numpy(), requirements=["C", "W"])

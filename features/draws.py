@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from remscale.features.arrays import Floats, Ints, Nodes
-from remscale.features.compiled import kernel
+from remscale.pipeline.runtime.compiled import kernel
 
 CONTROLS, SENDER_SHARE, RANKED, THINNED = range(4)  # purposes, each with its own streams
 _STEP = np.uint64(0x9E3779B97F4A7C15)

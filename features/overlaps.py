@@ -3,8 +3,8 @@
 import numpy as np
 
 from remscale.features.arrays import Floats, Ints, Nodes
-from remscale.features.compiled import kernel
-from remscale.pipeline.network import Sets
+from remscale.pipeline.runtime.compiled import kernel
+from remscale.pipeline.storage.event_store import Sets
 
 
 @kernel

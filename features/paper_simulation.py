@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.manifests import Column
 from remscale.features.arrays import Floats
-from remscale.pipeline.folder import Folder, digest
-from remscale.pipeline.shards import GROUP_EVENTS, Block, Column, Shards, commit_shards, write_shard
+from remscale.pipeline.storage.folder import Folder, digest
+from remscale.pipeline.storage.shards import GROUP_EVENTS, SampledSets, Shards, commit_shards, write_shard
 
-Curve = Callable[[Floats], Floats]
+TrueCurve = Callable[[Floats], Floats]
 
 _SHARD_EVENTS = 16 * GROUP_EVENTS
 _NODES, _EVENTS = 0, 1
@@ -41,14 +42,14 @@ class PaperSimulation:
     n_covariates: int = 2
     controls: int = 1
     seed: int = 0
-    effects: Sequence[Curve] = (sender_effect, receiver_effect)
+    effects: Sequence[TrueCurve] = (sender_effect, receiver_effect)
 
     def __post_init__(self) -> None:
         if self.n_covariates < 1 or self.controls < 1 or self.n_nodes * (self.n_nodes - 1) < 4 * self.controls:
             raise InputError("A simulation needs a covariate, a control, and four pairs of nodes for each control.")
 
     @property
-    def truth(self) -> dict[str, Curve]:
+    def truth(self) -> dict[str, TrueCurve]:
         """The true effect of each covariate."""
         return {f"x{k + 1}": self.effects[k % len(self.effects)] for k in range(self.n_covariates)}
 
@@ -56,7 +57,7 @@ class PaperSimulation:
         """Sum the true effects."""
         return np.sum([curve(values[name]) for name, curve in self.truth.items()], axis=0)
 
-    def draw(self, n_events: int, *, first: int = 0) -> Block:
+    def draw(self, n_events: int, *, first: int = 0) -> SampledSets:
         """Draw events ``first`` onwards. Draws that start elsewhere are independent, as for held-out data."""
         attributes = self._generator(_NODES).random((self.n_covariates, self.n_nodes))
         rng = self._generator(_EVENTS, first)
@@ -74,7 +75,7 @@ class PaperSimulation:
                 new = pairs[:, member, left]
                 left = left[(new[0] == new[1]) | (pairs[:, :member, left] == new[:, None]).all(0).any(0)]
         event = np.arange(first, first + n_events)
-        return Block(
+        return SampledSets(
             event=event,
             time=event.astype(np.float64),
             cluster=pairs[0, 0].astype(np.int64),

@@ -7,58 +7,30 @@ import numpy as np
 import pyarrow as pa
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.tables import ATTRIBUTE, canonical
+from remscale.data_specs.manifests import NetworkFacts
 from remscale.features.arrays import Floats, just_after
-from remscale.features.history import Events, History
+from remscale.features.history.events import Events, EventsInMemory
+from remscale.features.history.history import History
+from remscale.features.history.memo import Memo
+from remscale.features.history.nodes import NodesInMemory
+from remscale.features.risk_sets.kinds import RISK_SETS
 from remscale.features.terms import Term, build_term, check_terms
-from remscale.pipeline.clock import Clock
-from remscale.pipeline.network import Network, Partition
+from remscale.pipeline.resources import Resources
 
-Coefficient = float | Callable[[float], float]
+TrueEffect = float | Callable[[float], float]
 
 MAX_SIMULATED_NODES = 1000
 _MAX_EVENTS = 200_000
-_TICKS = 1000
-
-
-class _Roster(Network):
-    """Nodes held in memory, all present from time 0, in place of a store."""
-
-    def __init__(self, nodes: pa.Table, kind: str) -> None:
-        self.kind, self.clock, self.two_mode, self.entry_inferred = kind, Clock(), False, False
-        self.spelt, self.faults = [], {}
-        self.attributes = [canonical(name) for name in nodes.column_names[2:]]
-        self.event_columns, self.n_nodes, self.n_events = [], nodes.num_rows, 0
-        self._nodes = nodes.rename_columns(["id", "time", *(ATTRIBUTE + name for name in self.attributes)])
-
-    def side_table(self, name: str) -> None:
-        return None
-
-    def _read(self, table: str, columns: list[str], **options: Any) -> pa.Table:
-        if columns[0] not in self._nodes.column_names:
-            raise InputError(f"simulated nodes have no {columns[0]}. Use an attribute.")
-        return self._nodes.select(columns)
-
-
-class _Draft(History):
-    """The events drawn so far."""
-
-    def __init__(self, roster: _Roster, events: Events, earlier: "_Draft | None") -> None:
-        roster.n_events = events.time.size
-        roster.partitions = (Partition(-np.inf, np.inf, roster.n_events, roster.n_nodes, "", {}),)
-        super().__init__(roster, resources=earlier.resources if earlier else None)
-        self.read = lambda rows: events  # type: ignore[assignment]
-        if earlier:
-            self._kept = {key: kept for key, kept in earlier._kept.items() if key != "index"}
+_TICKS = 1000  # in the period: rates that vary with time are held for at most one
 
 
 def simulate(
-    effects: Mapping[str, Coefficient],
+    effects: Mapping[str, TrueEffect],
     *,
     n_nodes: int,
     n_events: int | None = None,
     end: float = np.inf,
-    baseline: Coefficient = 1.0,
+    baseline: TrueEffect = 1.0,
     kind: Literal["cox", "aalen"] = "cox",
     network: Literal["repeated", "first-contact"] = "repeated",
     attributes: Mapping[str, Sequence[Any]] | None = None,
@@ -82,7 +54,8 @@ def simulate(
         raise InputError("Give the simulation an `end`. With constant coefficients, `n_events` is enough.")
     ids = np.array([f"n{node:0{len(str(n_nodes - 1))}}" for node in range(n_nodes)])
     nodes = pa.table({"id": ids, "time": np.zeros(n_nodes), **(attributes or {})})
-    roster, rng = _Roster(nodes, network), np.random.default_rng(seed)
+    roster, memo, rng = NodesInMemory(nodes), Memo(), np.random.default_rng(seed)
+    facts, resources = NetworkFacts(network=network), Resources()
     pairs = np.array(np.nonzero(~np.eye(n_nodes, dtype=bool)), np.int32, order="C")
     at_risk = np.ones(pairs.shape[1], bool)
     times, ends = np.empty(_MAX_EVENTS), np.empty((2, _MAX_EVENTS), np.int32)
@@ -96,11 +69,12 @@ def simulate(
             rate = _at(baseline, time) * np.exp(total) if kind == "cox" else _at(baseline, time) + total
         return np.cumsum(np.where(at_risk, np.maximum(rate, 0), 0))
 
-    count, time, draft = 0, 0.0, None
+    count, time, history = 0, 0.0, None
     while count != n_events and time < end and at_risk.any():
-        if draft is None or draft.network.n_events < count:
-            draft = _Draft(roster, Events(times[:count], ends[0, :count], ends[1, :count], np.empty(0)), draft)
-            terms = [_numeric(statistic, build_term(statistic, draft)) for statistic in effects]
+        if history is None or history.events.count < count:
+            so_far = Events(times[:count], ends[0, :count], ends[1, :count], np.empty(0))
+            history = History(facts, EventsInMemory(so_far, n_nodes), roster, resources=resources, memo=memo)
+            terms = [_numeric(statistic, build_term(statistic, history)) for statistic in effects]
         total = rates(terms, just_after(time))[-1]
         wait = rng.exponential() / total if total else np.inf
         if count == _MAX_EVENTS or not time + wait > time:
@@ -111,13 +85,14 @@ def simulate(
         fires, time = wait < end / _TICKS, time + min(wait, end / _TICKS)
         if fires and time < end and (cumulative := rates(terms, time))[-1] > 0:
             pair = np.searchsorted(cumulative, rng.random() * cumulative[-1], "right")
-            times[count], ends[:, count], at_risk[pair] = time, pairs[:, pair], network == "repeated"
+            times[count], ends[:, count] = time, pairs[:, pair]
+            at_risk[pair] = RISK_SETS[network].pairs_repeat
             count += 1
     events = {"sender": ids[ends[0, :count]], "receiver": ids[ends[1, :count]], "time": times[:count]}
     return pa.table(events), nodes
 
 
-def _at(coefficient: Coefficient, time: float) -> float:
+def _at(coefficient: TrueEffect, time: float) -> float:
     return coefficient(time) if callable(coefficient) else coefficient
 
 

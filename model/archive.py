@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
-from remscale.pipeline.folder import FORMAT_VERSIONS, write_atomically
+from remscale.data_specs.versions import FORMAT_VERSIONS
+from remscale.pipeline.storage.folder import write_atomically
 
-State = dict[str, NDArray[Any]]  # arrays by name
+Arrays = dict[str, NDArray[Any]]  # arrays by name
 
 _HEADER = "__remscale__"
 
 
-def save_archive(path: Path | str, meta: dict[str, Any], arrays: State) -> None:
+def save_archive(path: Path | str, meta: dict[str, Any], arrays: Arrays) -> None:
     """Write one ``.npz`` file, under exactly this name. ``meta["kind"]`` is the kind of model."""
     header = json.dumps({"version": FORMAT_VERSIONS["model"], "meta": meta}).encode()
     content: dict[str, Any] = {**arrays, _HEADER: np.frombuffer(header, np.uint8)}
@@ -29,7 +30,7 @@ def save_archive(path: Path | str, meta: dict[str, Any], arrays: State) -> None:
     write_atomically(Path(path), write)
 
 
-def load_archive(path: Path | str) -> tuple[dict[str, Any], State]:
+def load_archive(path: Path | str) -> tuple[dict[str, Any], Arrays]:
     """Return the ``meta`` and ``arrays`` that were saved."""
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:

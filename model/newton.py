@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats
+from remscale.model.line_search import LineSearch
 
 Derivatives = tuple[float, Floats, Floats]  # log-likelihood, gradient, information
 
-_MAX_ITERATIONS = 100
-_MAX_HALVINGS = 60
+_MAX_ITERATIONS = 100  # a level that separates takes about 25, one for each e-fold of its information
 _DETERMINED = 1e-10  # share of a term's variance that the earlier terms leave unexplained
 _CONVERGED = 1e-10  # squared length of the next step, in standard errors
 
@@ -113,14 +113,16 @@ def maximise(
     converged = False
     for _ in range(_MAX_ITERATIONS):
         step[kept] = invert(information[block]) @ gradient[kept]
-        if converged := bool(step @ gradient < _CONVERGED):
+        converged = bool(step @ gradient < _CONVERGED)
+        if converged:
             break
-        for halving in range(_MAX_HALVINGS):
-            trial = evaluate(moved := estimate + step / 2**halving)
-            # The slack is the rounding error of a long sum, which hides the gain of a last, tiny step.
-            if trial[0] >= value - 1e-12 * abs(value) and np.isfinite(trial[2]).all():
+        search = LineSearch(value, float(step @ gradient))
+        while not search.failed:
+            moved = estimate + search.length * step
+            trial = evaluate(moved)
+            if search.accepts(trial[0] if np.isfinite(trial[2]).all() else -np.inf):
                 break
-        else:
+        if search.failed:
             break
         estimate, (value, gradient, information) = moved, trial
         trace.append(value)

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from remscale.data_specs.effects import TIME
-from remscale.pipeline.resources import Resources
-from remscale.pipeline.shards import Group, Shards
+from remscale.data_specs.formula import TIME
+from remscale.pipeline.runtime.executor import Threads
+from remscale.pipeline.runtime.memory import Budget
+from remscale.pipeline.storage.shards import RowGroup, Shards
 
 _WORKING_BYTES = 24  # for each value of a group: as Arrow holds it, as NumPy does, and as it is encoded
 
 
-def count_readers(shards: Shards, n_columns: int, resources: Resources) -> int:
-    """Count the threads that can each hold a row group in a fifth of the memory."""
-    largest = max((group.n_events for group in shards.groups), default=1)
-    group_bytes = largest * shards.members * (n_columns + 2) * _WORKING_BYTES
-    return max(1, min(resources.workers, resources.memory_bytes // 5 // group_bytes))
+def take_readers(shards: Shards, n_columns: int, budget: Budget) -> Threads:
+    """Claim room, in a quarter of what is left, for threads that each work on ``n_columns`` of a row group."""
+    group_bytes = shards.largest_group * shards.members * (n_columns + 2) * _WORKING_BYTES
+    return Threads(budget.take_workers(group_bytes, share=0.25))
 
 
 def read_inputs(
-    shards: Shards, group: Group, inputs: Sequence[str], fields: Sequence[str] = ()
+    shards: Shards, group: RowGroup, inputs: Sequence[str], fields: Sequence[str] = ()
 ) -> dict[str, NDArray[Any]]:
     """Read ``fields``, and each input with shape (members, events), time included."""
     arrays = shards.read(group, list(dict.fromkeys([*inputs, *fields])))
@@ -38,13 +38,13 @@ def real_members(n_members: NDArray[np.int16], members: int) -> NDArray[np.bool_
 def member_offsets(arrays: dict[str, NDArray[Any]], members: int) -> NDArray[np.float64] | None:
     """Combine ``offset`` and ``n_members``: padding gets -inf. None means zero throughout."""
     offset = arrays["offset"].astype(np.float64, copy=False) if len(arrays["offset"]) else None
-    if arrays["n_members"].min() == members:
+    if arrays["n_members"].min(initial=members) == members:
         return offset
     return np.where(real_members(arrays["n_members"], members), 0.0 if offset is None else offset, -np.inf)
 
 
 def scramble(keys: NDArray[np.integer]) -> NDArray[np.uint64]:
-    """Hash ids, which need not be hashes already."""
+    """Hash ids, which need not be hashes already, by two of SplitMix64's multiplications."""
     mixed = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     return (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
 

@@ -1,44 +1,47 @@
-"""Fit a model to sampled risk sets: DREAM, splines or linear effects, with bands."""
+"""Fit a model to sampled risk sets: DREAM, splines or linear effects, with bands.
 
-import logging
+The shards are read twice: ``design/`` surveys them and places the knots, and ``data/`` encodes and keeps them. Then
+``solvers.py`` finds the estimate, and ``bands/`` describes it.
+"""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
+from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.model import SAMPLED_KINDS, Model
+from remscale.data_specs.model import NETWORK_KEYS, SAMPLED_KINDS, Model
 from remscale.data_specs.versions import STAGE_VERSIONS
-from remscale.features.arrays import Floats
-from remscale.model.archive import State, load_archive, save_archive
-from remscale.model.describing import describe
-from remscale.model.design import CURVE_KNOTS, Design
-from remscale.model.encoding import Encoder
-from remscale.model.estimation import estimate
-from remscale.model.fitted import SampledFit
-from remscale.model.likelihood import Likelihood
-from remscale.model.planning import Plan, make_plan
-from remscale.pipeline.folder import digest
+from remscale.model.bands.describing import describe
+from remscale.model.checkpoint import Checkpoint
+from remscale.model.data.cache import ShardCache
+from remscale.model.data.clusters import Clusters
+from remscale.model.data.devices import TorchDevice
+from remscale.model.data.encoding import KnotPositions
+from remscale.model.design.cells import CURVE_KNOTS
+from remscale.model.design.planning import make_plan
+from remscale.model.design.table import Design
+from remscale.model.likelihood.cpu import Likelihood
+from remscale.model.likelihood.problem import SampledProblem
+from remscale.model.sampled_fit import SampledFit
+from remscale.model.solvers import estimate
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.shards import Shards
+from remscale.pipeline.runtime.memory import Budget
+from remscale.pipeline.storage.folder import digest
+from remscale.pipeline.storage.shards import Shards
 
-__all__ = ["SampledFit", "fit_loaded", "fit_sampled", "load_shards"]
-
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from remscale.model.dream.network import DreamNetwork
 
 _GPU_EVENTS = 2_000_000  # below this, splines are fitted before PyTorch could be imported
-
-
-@dataclass(frozen=True, slots=True)
-class Loaded:
-    """Shards that were surveyed and encoded, and are in memory or on the device as far as they fit."""
-
-    plan: Plan
-    likelihood: Likelihood
-    totals: Floats  # each cell's weight among the controls
+_TORCH_BYTES = 3 * 10**8  # once imported
+_WORKING_SHARE = 0.15  # of the setting: scores by cluster, pairs of members, shuffled buffers and the allocator's slack
+# A weight is held with its gradient, Adam's two moments, a checkpoint and the result; so is each unit at each knot.
+_WEIGHT_BYTES, _ACTIVATION_BYTES = 40, 24
 
 
 def fit_sampled(
@@ -59,106 +62,93 @@ def fit_sampled(
         A file in which DREAM keeps its progress. A fit with the same shards and settings resumes from it, and
         removes it when done.
     """
-    return fit_loaded(load_shards(shards, settings, resources), settings, warm_start=warm_start, checkpoint=checkpoint)
+    return fit_problem(
+        load_problem(shards, settings, resources), settings, warm_start=warm_start, checkpoint=checkpoint
+    )
 
 
-def load_shards(shards: Shards, settings: Model, resources: Resources, *, by_sender: bool = False) -> Loaded:
+def untrained_network(shards: Shards, settings: Model, resources: Resources) -> "DreamNetwork":
+    """Give the network that ``solver = "adam"`` would start from, for a training loop of your own."""
+    from remscale.model.dream.plain_adam import starting_network
+
+    return starting_network(load_problem(shards, replace(settings, device="cpu"), resources), settings)
+
+
+def load_problem(shards: Shards, settings: Model, resources: Resources, *, by_sender: bool = False) -> SampledProblem:
     """Make the two passes that come before fitting. ``by_sender`` keeps the shards' clusters regardless."""
     if settings.kind not in SAMPLED_KINDS:
         raise InputError(
             f"kind = {settings.kind!r} needs the whole risk set, which shards do not hold. "
             f"Choose from: {', '.join(SAMPLED_KINDS)}."
         )
-    with own_threads():
+    with one_blas_thread():
         plan = make_plan(shards, settings, resources)
-        smooth = plan.design.first_linear > 0
+        design, survey, budget = plan.design, plan.survey, Budget(resources)
+        on_gpu = bool(design.tabulated) and _wants_gpu(settings, shards.n_events)
+        if settings.kind == "dream":
+            _claim_networks(design, settings, budget)
+        if on_gpu or settings.kind == "dream":
+            budget.take(_TORCH_BYTES)
+        budget.take(_WORKING_SHARE * resources.memory_bytes)
         # Where the sender is part of the outcome, the events of one sender have a score that is not zero on
         # average, so clustering on them would widen the bands of its effects without limit.
-        by_event = smooth and plan.survey.sender_is_chosen and not by_sender
-        encoder = Encoder(shards, plan, resources, by_event=by_event)
-        if smooth and _wants_gpu(settings, shards.n_events):
-            from remscale.model.likelihood_torch import TorchLikelihood
+        by_event = bool(design.tabulated) and survey.sender_is_chosen and not by_sender
+        encoding = KnotPositions(design, Clusters(by_event=True) if by_event else Clusters(survey.clusters))
+        if on_gpu:
+            from remscale.model.likelihood.gpu import TorchLikelihood
 
-            likelihood: Likelihood = TorchLikelihood(encoder, settings.seed, "cuda")
+            cache = ShardCache(shards, encoding, budget, device=TorchDevice("cuda"))
+            likelihood: Likelihood = TorchLikelihood(cache, encoding, settings.seed)
         else:
-            likelihood = Likelihood(encoder, settings.seed)
-        return Loaded(plan, likelihood, likelihood.control_totals())
+            likelihood = Likelihood(ShardCache(shards, encoding, budget), encoding, settings.seed)
+        return SampledProblem(plan, likelihood, likelihood.control_totals(survey.n_controls))
 
 
-def fit_loaded(
-    loaded: Loaded, settings: Model, *, warm_start: SampledFit | None = None, checkpoint: Path | None = None
+def fit_problem(
+    problem: SampledProblem, settings: Model, *, warm_start: SampledFit | None = None, checkpoint: Path | None = None
 ) -> SampledFit:
-    """Do the rest of ``fit_sampled``."""
-    plan, likelihood, totals = loaded.plan, loaded.likelihood, loaded.totals
-    warm = warm_start is not None and warm_start.report["architecture"] == list(settings.layers)
-    key = digest(
-        STAGE_VERSIONS["fit"], likelihood.encoder.shards.snapshot.key, asdict(replace(settings, device="auto")), warm
+    """Estimate a loaded problem, and add the bands and the summary. The options are those of ``fit_sampled``."""
+    start = problem.design.carry_over(warm_start.design, warm_start.table) if warm_start else None
+    same_networks = warm_start and start is not None and warm_start.report.architecture == list(settings.layers)
+    network = warm_start.state_dict if warm_start and same_networks else None
+    shards_key = problem.likelihood.cache.shards.snapshot.key
+    saved = Checkpoint(
+        checkpoint, digest(STAGE_VERSIONS["fit"], shards_key, asdict(replace(settings, device="auto")), bool(network))
     )
-
-    def save(state: State) -> None:
-        if checkpoint:
-            save_archive(checkpoint, {"kind": "checkpoint", "key": key}, state)
-
-    with own_threads():
-        point = estimate(
-            likelihood,
-            plan,
-            totals,
-            settings,
-            start=_carry_over(warm_start, plan.design) if warm_start else None,
-            weights=warm_start.weights if warm_start and warm else None,
-            resume=_read_checkpoint(checkpoint, key) if checkpoint else None,
-            save=save if checkpoint else None,
-        )
-        fit = describe(likelihood, plan, totals, settings, point)
-    if checkpoint:
-        checkpoint.unlink(missing_ok=True)
+    with one_blas_thread():
+        fit = describe(problem, settings, estimate(problem, settings, start=start, network=network, checkpoint=saved))
+    saved.remove()
     return fit
 
 
 @contextmanager
-def own_threads() -> Iterator[None]:
+def one_blas_thread() -> Iterator[None]:
     """Keep BLAS to one thread: passes have their own, and on small matrices its threads only wait."""
     with threadpool_limits(1, "blas"):
         yield
 
 
 def _wants_gpu(settings: Model, n_events: int) -> bool:
-    if settings.device == "cpu" or (settings.device == "auto" and settings.kind == "spline" and n_events < _GPU_EVENTS):
+    if settings.device != "auto":
+        return settings.device == "cuda"
+    if settings.kind == "spline" and n_events < _GPU_EVENTS:
         return False
     import torch
 
-    if settings.device == "cuda" and not torch.cuda.is_available():
-        raise InputError('device = "cuda", but PyTorch finds no GPU. Install a CUDA build, or set device = "auto".')
     return torch.cuda.is_available()
 
 
-def _read_checkpoint(path: Path, key: str) -> State | None:
-    try:
-        meta, state = load_archive(path)
-    except InputError:
-        return None
-    if meta.get("key") != key:
-        return None
-    log.info("Resuming from %s", path)
-    return state
-
-
-def _carry_over(previous: SampledFit, design: Design) -> Floats | None:
-    """Tabulate an earlier fit on new knots, if it has the same terms."""
-    old = {term.label: term for term in previous.design.terms}
-    if set(old) != set(design.cells):
-        return None
-    table = np.zeros(design.size)
-    for term in design.terms:
-        source, cells = old[term.label], table[design.cells[term.label]]
-        values = previous.table[previous.design.cells[term.label]]
-        if source.form != term.form or source.names != term.names:
-            return None
-        if term.form == "linear":
-            cells[:] = values
-        else:
-            cells[term.grid_cells()] = source.evaluate(values, term.grid())
-            if term.has_missing:
-                cells[CURVE_KNOTS] = values[CURVE_KNOTS]
-    return table
+def _claim_networks(design: Design, settings: Model, budget: Budget) -> None:
+    """Refuse networks that the memory cannot hold, and settings for networks where there is none."""
+    count, usual = len(design.smooth), Model()
+    if not count:
+        for key in NETWORK_KEYS:
+            if getattr(settings, key) != getattr(usual, key):
+                raise InputError(f"[model] {key} would do nothing, since no term of this model is a curve. Remove it.")
+    weights = sum(wide * out for wide, out in pairwise(settings.layers))
+    needed = count * (weights * _WEIGHT_BYTES + sum(settings.layers) * CURVE_KNOTS * _ACTIVATION_BYTES)
+    budget.require(
+        needed,
+        f"{count} networks of this architecture, with {weights:,} weights each,",
+        "choose a smaller architecture",
+    )

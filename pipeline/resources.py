@@ -25,9 +25,21 @@ class Resources:
 
     @classmethod
     def of(cls, memory: str | None, workers: int | None, scheduler: str | None = None) -> "Resources":
-        """Take the settings as users spell them, with the default for each None."""
-        size = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([MGT])(i?)B?\s*", memory or "", re.IGNORECASE)
-        n_bytes = float(size[1]) * (1024 if size[3] else 1000) ** " KMGT".index(size[2].upper()) if size else 0
-        if memory is not None and n_bytes < 5e8:
+        """Take the settings as users spell them, with the default for each None.
+
+        >>> Resources.of("1.5 GiB", 4).memory_bytes
+        1610612736
+        """
+        memory_bytes = _memory_bytes() if memory is None else _parse_size(memory)
+        if memory_bytes < 5e8:
             raise InputError(f'memory = {memory!r}: give a size of at least 500MB with its unit, such as "6GB".')
-        return cls(memory_bytes=int(n_bytes) or _memory_bytes(), workers=workers or _cores(), scheduler=scheduler)
+        return cls(memory_bytes=memory_bytes, workers=workers or _cores(), scheduler=scheduler)
+
+
+def _parse_size(text: str) -> int:
+    """Give the bytes of a size, or 0. A training host takes ``--memory`` too, and has no library that parses one."""
+    size = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([MGT])(I?)B?\s*", text.upper())
+    if not size:
+        return 0
+    number, prefix, binary = size.groups()
+    return int(float(number) * (1024 if binary else 1000) ** {"M": 2, "G": 3, "T": 4}[prefix])

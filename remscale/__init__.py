@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from remscale.data_specs.versions import __version__
+
 if TYPE_CHECKING:
     from remscale.api import fit
     from remscale.data_specs.errors import InputError
@@ -12,8 +14,7 @@ if TYPE_CHECKING:
     from remscale.study import Study
     from remscale.training import fit_shards
 
-__version__ = "0.1.0"
-__all__ = ["InputError", "Result", "ShardDataset", "Study", "fit", "fit_shards", "load", "synth"]
+__all__ = ["InputError", "Result", "ShardDataset", "Study", "__version__", "fit", "fit_shards", "load", "synth"]
 
 # Loaded on first use, so that the command line starts at once and training needs only its own libraries.
 _HOMES = {

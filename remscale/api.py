@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from remscale.data_specs.study import Source
+from remscale.data_specs.settings.data import Source
 from remscale.result import Result
 from remscale.study import Study
 

@@ -1,22 +1,15 @@
 """The command line. Commands parse, call and print; each imports what it needs, so that help is quick."""
 
-import errno
-import gc
 import json
-import logging
-import os
 import re
-import signal
-import sys
-import threading
-import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from remscale import __version__
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.formula import split_outside_brackets
+from remscale.data_specs.versions import __version__
 
 if TYPE_CHECKING:
     from remscale.study import Study
@@ -29,7 +22,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_GRACE_SECONDS = 3
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's TOML file.")]
 OutFile = Annotated[Path, typer.Argument(metavar="OUT", help="A .csv or .parquet file to write.")]
@@ -75,7 +67,7 @@ def init(
     separator: Annotated[str | None, typer.Option(help="The sign between cells.")] = None,
 ) -> None:
     """Look at the data and write a commented study."""
-    from remscale.drafting import draft_study
+    from remscale.drafting.draft import draft_study
 
     columns = {role: name for role, name in (("sender", sender), ("receiver", receiver), ("time", time)) if name}
     told = {"columns": columns, "header": tuple(header.split(",")) if header else (), "separator": separator}
@@ -127,6 +119,8 @@ def fit(
     kind: Annotated[str | None, typer.Option(help="Shards: dream (the default), spline or linear.")] = None,
     terms: Annotated[list[str] | None, typer.Option(help="Shards: terms, separated by commas. Default: all.")] = None,
     architecture: Annotated[str | None, typer.Option(help="Shards: a name, or widths such as 128,256,64.")] = None,
+    solver: Annotated[str | None, typer.Option(help="Shards: hybrid (the default) or adam.")] = None,
+    epochs: Annotated[int | None, typer.Option(min=1, help="Shards: for the Adam solver.")] = None,
     bands: Annotated[str | None, typer.Option(help="Shards: sandwich (the default), bootstrap, gp or none.")] = None,
     device: Annotated[str | None, typer.Option(help="Shards: auto (the default), cpu or cuda.")] = None,
     out: Annotated[Path | None, typer.Option(help="Shards: the folder for the results. Default: fit.out")] = None,
@@ -136,12 +130,13 @@ def fit(
     warm_start: WarmStart = False,
 ) -> None:
     """Fit the model of a study, or fit one to prepared shards."""
-    # A comma inside brackets belongs to a term's options.
-    listed = [term.strip() for entry in terms or () for term in re.split(r",(?![^()]*\))", entry)]
+    listed = [term for entry in terms or () for term in split_outside_brackets(entry, ",")]
     chosen = {
         "kind": kind,
         "terms": tuple(listed),
         "architecture": architecture and _layers(architecture),
+        "solver": solver,
+        "epochs": epochs,
         "bands": bands,
         "device": device,
     }
@@ -202,7 +197,8 @@ def set_aside(
 @app.command()
 def evaluate(study: StudyFile, as_json: AsJson = False, memory: Memory = None, workers: Workers = None) -> None:
     """Rank later events in their whole risk sets, beside baselines."""
-    from remscale.summary import as_text, evaluation_tables
+    from remscale.output.summary import evaluation_tables
+    from remscale.output.tables import as_text
 
     opened = _open(study, memory=memory, workers=workers)
     result = opened.evaluate()
@@ -221,11 +217,11 @@ def predict(
     out: Annotated[Path | None, typer.Option(help="Write a .csv or .parquet file.")] = None,
 ) -> None:
     """List the likeliest receivers for a sender, or for a new patent."""
-    from remscale.export import write_columns
+    from remscale.output.export import write_columns
 
     names = [name for name in classes.split(";") if name.strip()]
     opened = _open(study)
-    out = out and opened.output(out)
+    out = out and opened.workspace.output(out)
     ranked = opened.fit().predict(sender, k=k, time=time, text=text, classes=names)
     if out:
         write_columns({name: ranked[name].to_numpy() for name in ranked}, out)
@@ -242,18 +238,18 @@ def select(
     folds: Annotated[int, typer.Option(min=2)] = 5,
 ) -> None:
     """Compare architectures by cross-validation."""
-    from remscale.export import write_columns
-    from remscale.figures import save_figure
-    from remscale.summary import as_text, spell
+    from remscale.output.export import write_columns
+    from remscale.output.figures import save_figure
+    from remscale.output.tables import TextTable, as_text, spell
 
     opened = _open(study)
-    table, figure = (opened.output(opened.out / f"selection.{kind}") for kind in ("csv", "png"))
+    table, figure = (opened.workspace.output(opened.out / f"selection.{kind}") for kind in ("csv", "png"))
     selection = opened.select([_layers(text) for text in architecture or ()], folds)
     columns = {name: values.tolist() for name, values in selection.table().items()}
     write_columns(columns, table)
     save_figure(selection.figure(), figure)
     rows = [list(map(spell, row)) for row in zip(*columns.values(), strict=True)]
-    typer.echo(f"{as_text(('Cross-validation', list(columns), rows))}\n\nFigure: {figure}")
+    typer.echo(f"{as_text(TextTable('Cross-validation', list(columns), rows))}\n\nFigure: {figure}")
 
 
 @app.command()
@@ -265,7 +261,7 @@ def report(study: StudyFile, memory: Memory = None, workers: Workers = None, sch
 @app.command()
 def status(study: StudyFile, as_json: AsJson = False) -> None:
     """Show what is out of date, and why."""
-    from remscale.study import describe_reasons
+    from remscale.stages.freshness import describe_reasons
 
     stages = _open(study).status()
     lines = (
@@ -302,9 +298,9 @@ def download(
     ] = False,
 ) -> None:
     """Fetch the PatentsView tables; with USPTO_API_KEY, the newest and the weeks since."""
-    from remscale.drafting import write_patent_study
-    from remscale.pipeline.download import download_patents
-    from remscale.pipeline.sources import LEDGER
+    from remscale.drafting.draft import write_patent_study
+    from remscale.pipeline.sources.download import download_patents
+    from remscale.pipeline.sources.listing import LEDGER
 
     if not study.exists() and not if_managed:
         write_patent_study(study)
@@ -335,42 +331,3 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path("demo")) 
     synth(folder)
     run(folder / "study.toml")
     typer.echo(f"The data is synthetic: these are planted effects, listed in {folder / 'truth.csv'}.")
-
-
-class _Console(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, since a progress bar redirects it.
-        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
-
-
-def _interrupt(number: int, frame: Any) -> None:
-    """Stop as Python does and, should a library swallow that or hang, by force. A kill loses nothing committed."""
-    # Raised inside an import, the interrupt would be printed and ignored, or abort the process.
-    if any(caller.f_code.co_filename.startswith("<frozen importlib") for caller, _ in traceback.walk_stack(frame)):
-        os._exit(128 + number)
-    deadline = threading.Timer(_GRACE_SECONDS, os._exit, [128 + number])
-    deadline.daemon = True
-    deadline.start()
-    raise KeyboardInterrupt
-
-
-def main() -> None:
-    """Run a command, and turn what the user can mend into a message."""
-    signal.signal(signal.SIGINT, _interrupt)
-    logger = logging.getLogger("remscale")
-    logger.setLevel(logging.INFO)
-    logger.addHandler(_Console())
-    # Importing PyTorch and Numba makes a million lasting objects. Searching them for cycles would take a second.
-    gc.set_threshold(500_000)
-    try:
-        app(prog_name="remscale")
-    except InputError as error:
-        sys.exit(f"Error: {error}")
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
-        advice = "The disk is full: free some space" if full else "Mend that"
-        sys.exit(f"Error: {error}. {advice} and run again. What was committed is safe.")
-    except MemoryError:
-        sys.exit("Error: out of memory. Lower --memory or --workers and run again. What was committed is safe.")
-    finally:
-        gc.freeze()

@@ -5,46 +5,42 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from remscale.data_specs.effects import TIME
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.model import EXACT_KINDS
-from remscale.data_specs.sample import Time
-from remscale.model.archive import load_archive, save_archive
-from remscale.pipeline.folder import write_atomically
-from remscale.summary import Summary
+from remscale.data_specs.formula import TIME, parse_call
+from remscale.data_specs.settings.sample import Time
+from remscale.data_specs.summaries import Accounts
+from remscale.model.fit import Fit
+from remscale.model.loading import load_fit
+from remscale.model.sampled_fit import SampledFit
+from remscale.output.summary import Summary
+from remscale.pipeline.storage.folder import write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from remscale.study import Study
+    from remscale.model.dream.network import DreamNetwork
+    from remscale.stages.workspace import Workspace
 
 SAVED_FILES = ("model.npz", "summary.json", "effects.csv", "effects.png")
 _SCORED_AT_ONCE = 2**16  # few enough for the cache
-_ACCOUNTS = ("nodes", "history_only", "set_aside", "nodes_set_aside", "data_notes")
 
 
-def load_fit(path: Path) -> Any:
-    """Load a model of any kind."""
-    kind = load_archive(path)[0]["kind"]
-    if kind in EXACT_KINDS:
-        from remscale.model.exact.fitted import AalenFit, CoxFit
+class HasWorkspace(Protocol):
+    """A ``Study``, which makes results and so cannot be named here."""
 
-        return (CoxFit if kind == "cox" else AalenFit).load(path)
-    from remscale.model.fitted import SampledFit
-
-    return SampledFit.load(path)
+    workspace: "Workspace"
 
 
-def load(path: Path | str, study: "Study | None" = None) -> "Result":
+def load(path: Path | str, study: HasWorkspace | None = None) -> "Result":
     """Load what ``Result.save`` or ``fit_shards`` wrote. To rank receivers, give the ``study`` that they are in."""
     path = Path(path) / "model.npz" if Path(path).is_dir() else Path(path)
-    return Result(load_fit(path), load_archive(path)[0].get("accounts", {}), study)
+    return Result(*load_fit(path), study)
 
 
 def _as_numbers(name: str, given: Any, codes: dict[str, float] | None) -> NDArray[np.float64]:
@@ -70,16 +66,13 @@ def _as_numbers(name: str, given: Any, codes: dict[str, float] | None) -> NDArra
 class Result:
     """A fitted model of any kind, with the account of its data."""
 
-    model: Any
-    accounts: dict[str, Any]
-    study: "Study | None" = None
+    model: Fit
+    accounts: Accounts
+    study: HasWorkspace | None = None
 
     def summary(self) -> Summary:
         """Give the counts, the likelihood, the coefficients and any notes, as a dict that prints as tables."""
-        accounts = {key: self.accounts[key] for key in _ACCOUNTS if key in self.accounts}
-        summary = Summary({"kind": self.model.kind, **self.model.summary(), **accounts})
-        summary["notes"] = [*accounts.get("data_notes", ()), *summary.get("notes", ())]
-        return summary
+        return Summary.of(self.model.summary(), self.accounts)
 
     def coefficients(self) -> "pd.DataFrame":
         """Give the columns ``term, estimate, se, z, p, lower, upper``, and ``cluster_se`` where there is one."""
@@ -99,14 +92,17 @@ class Result:
 
     def draw(self, target: Any, format: str = "png", title: str | None = None) -> None:
         """Save the plot to a path or a binary file."""
-        from remscale.figures import save_figure
+        from remscale.output.figures import save_figure
 
         if isinstance(target, str | Path):
             self._output(target)
-        figure = self.plot()
-        if title:
-            figure.suptitle(title, parse_math=False)
-        save_figure(figure, target, format)
+        save_figure(self.plot(), target, format, title)
+
+    def network(self) -> "DreamNetwork":
+        """Give a copy of DREAM's fitted ``torch.nn.Module``, which maps a dict of tensors to what ``score`` gives."""
+        if not isinstance(self.model, SampledFit):
+            raise InputError('This fit has no neural network. That takes kind = "dream".')
+        return self.model.network()
 
     def score(self, candidates: Any) -> NDArray[np.float64]:
         """Sum the effects for a table, or a dict of arrays, with an entry for each statistic.
@@ -122,7 +118,11 @@ class Result:
         if not isinstance(candidates, Mapping):
             raise InputError("Give a table, or a dict of arrays by the name of each statistic.")
         inputs = self.model.inputs()
-        given = {name: _as_numbers(name, candidates[name], inputs[name]) for name in inputs if name in candidates}
+        spellings = {parse_call(str(name)).canonical: name for name in candidates}
+        names = {name: name if name in candidates else spellings.get(parse_call(name).canonical) for name in inputs}
+        given = {
+            name: _as_numbers(name, candidates[own], inputs[name]) for name, own in names.items() if own is not None
+        }
         try:
             arrays = np.broadcast_arrays(*given.values())
         except ValueError:
@@ -149,25 +149,15 @@ class Result:
 
         if self.study is None:
             raise InputError("Ranking receivers needs the network. Load the model with load(path, study).")
-        return top_receivers(self.model, self.study, sender, k, time, text, vector, classes)
+        return top_receivers(self.model, self.study.workspace, sender, k, time, text, vector, classes)
 
     def save(self, path: Path | str) -> None:
         """Write the model as one ``.npz`` file, with no pickle in it."""
-
-        def write(temporary: Path) -> None:
-            self.model.save(temporary)
-            meta, arrays = load_archive(temporary)
-            save_archive(
-                temporary,
-                meta | {"accounts": {k: self.accounts[k] for k in _ACCOUNTS if k in self.accounts}},
-                arrays,
-            )
-
-        write_atomically(self._output(path), write)
+        self.model.save(self._output(path), self.accounts)
 
     def save_all(self, folder: Path) -> None:
         """Write the model, its summary, its effects and their figure."""
-        from remscale.export import write_columns
+        from remscale.output.export import write_columns
 
         for name in SAVED_FILES:
             self._output(folder / name)
@@ -177,13 +167,13 @@ class Result:
         write_atomically(folder / "effects.png", lambda path: self.draw(path, "png"))
 
     def _output(self, path: Path | str) -> Path:
-        return self.study.output(path) if self.study else Path(path)
+        return self.study.workspace.output(path) if self.study else Path(path)
 
     def __repr__(self) -> str:
         return repr(self.summary())
 
     def _repr_html_(self) -> str:
-        from remscale.figures import as_data_uri
+        from remscale.output.figures import as_data_uri
 
         image = f'<img alt="Effects" style="max-width:100%" src="{as_data_uri(self.plot())}">'
         return self.summary()._repr_html_() + image

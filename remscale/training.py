@@ -3,15 +3,18 @@
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
-from remscale.data_specs.applicability import check_model
 from remscale.data_specs.errors import InputError, suggest
+from remscale.data_specs.manifests import StoreManifest
 from remscale.data_specs.model import Model
-from remscale.data_specs.study import Data
-from remscale.model.sampled import SampledFit, fit_sampled
-from remscale.pipeline.folder import Folder
-from remscale.pipeline.outputs import guard_output
+from remscale.data_specs.settings.applicability import check_model
+from remscale.data_specs.settings.data import Data
+from remscale.data_specs.summaries import Accounts
+from remscale.model.sampled import fit_sampled
+from remscale.model.sampled_fit import SampledFit
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.shards import Shards
+from remscale.pipeline.sources.outputs import guard_output
+from remscale.pipeline.storage.folder import Folder
+from remscale.pipeline.storage.shards import Shards
 from remscale.result import SAVED_FILES, Result
 
 
@@ -33,7 +36,7 @@ def fit_shards(
     for key, value in model.items():
         if key not in hints:
             raise InputError(f"There is no setting {key!r}. {suggest(key, hints)}")
-        if key in ("kind", "bands", "device") and value not in get_args(hints[key]):
+        if key in ("kind", "solver", "bands", "device") and value not in get_args(hints[key]):
             raise InputError(f"{key} cannot be {value!r}. {suggest(value, get_args(hints[key]))}")
     check_model(Model(**model))
     shards = Shards.open(folder)
@@ -44,7 +47,7 @@ def fit_shards(
     earlier = SampledFit.load(home / "model.npz") if warm_start and home else None
     checkpoint = home / "checkpoint.npz" if home else None
     fit = fit_sampled(shards, Model(**model), Resources.of(memory, workers), warm_start=earlier, checkpoint=checkpoint)
-    result = Result(fit, {"history_only": shards.history_only})
+    result = Result(fit, Accounts(history_only=shards.manifest.history_only))
     if home:
         result.save_all(home)
     return result
@@ -53,9 +56,11 @@ def fit_shards(
 def _guard_folder(home: Path, shards: Path) -> None:
     """Keep the results off files that no fit wrote, and off the sources of the study that made the shards."""
     store = Folder(shards.parent / "store", "store").open()
-    content = store.content if store else {}
-    places: dict[str, Any] = {key: Path(full) for key, (full, _) in content.get("places", {}).items()}
-    data = Data(format=content["format"], **places) if places else None
+    data = None
+    if store and (manifest := StoreManifest.from_json(store.content)).places:
+        keys: dict[str, Any] = {key: Path(full) for key, (full, _) in manifest.places.items()}
+        keys["format"] = manifest.format
+        data = Data(**keys)
     for name in SAVED_FILES:
         path = guard_output(home / name, data)
         if path.exists() and not (home / "model.npz").exists():

@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 
 from remscale import Study
 from remscale.cli import app
-from remscale.data_specs.study_file import sort_keys, toml_value
+from remscale.data_specs.settings.study_file import sort_keys
+from remscale.data_specs.settings.writing import toml_value
 
 ROOT = Path(__file__).parents[1]
 REAL = ROOT.parent / "shared" / "data"
@@ -53,20 +54,22 @@ def exported(study):
 def stored(source, **keys):
     """Ingest, and give the events by id, the nodes and the counts set aside."""
     study = Study.from_tables(source, **keys)
-    return contents(study.run("ingest", accept_losses=True).network)
+    return contents(study.run("ingest", accept_losses=True).store)
 
 
-def contents(network):
-    ids = network.nodes("id").to_pylist()
-    columns = {name: network.nodes(name).to_pylist() for name in ("time", "classes", "text_key", *network.attributes)}
-    columns["references"] = network.references().tolist()
+def contents(store):
+    ids = store.nodes("id").to_pylist()
+    columns = {
+        name: store.nodes(name).to_pylist() for name in ("time", "classes", "text_key", *store.manifest.attributes)
+    }
+    columns["references"] = store.references().tolist()
     events = [
         (ids[row.pop("sender")], ids[row.pop("receiver")], *row.values())
-        for partition in network.partitions
-        for row in network.events(partition, ["time", "sender", "receiver", *network.event_columns]).to_pylist()
+        for partition in store.partitions
+        for row in store.events(partition, ["time", "sender", "receiver", *store.manifest.event_columns]).to_pylist()
     ]
     nodes = {name: {column: values[i] for column, values in columns.items()} for i, name in enumerate(ids)}
-    return {"events": events, "nodes": nodes, "set_aside": network.set_aside}
+    return {"events": events, "nodes": nodes, "set_aside": store.manifest.set_aside}
 
 
 def shard_files(study):

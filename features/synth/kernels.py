@@ -6,7 +6,7 @@ import numpy as np
 from numba import prange
 from numpy.typing import NDArray
 
-from remscale.features.compiled import inline_kernel, parallel_kernel
+from remscale.pipeline.runtime.compiled import inline_kernel, parallel_kernel
 
 PADDED, MALFORMED, EMPTY = 1, 2, 3  # how a cited number is misprinted; a padded one still counts
 _BLOCK = 16

@@ -26,8 +26,8 @@ from remscale.features.synth.world import (
     draw_world,
     random,
 )
-from remscale.pipeline.execution import run_tasks
 from remscale.pipeline.resources import Resources
+from remscale.pipeline.runtime.executor import Threads
 
 WIDTH = 384
 _SPEC = tomllib.loads(files("remscale.data_specs").joinpath("synth_topics.toml").read_text())
@@ -198,7 +198,7 @@ class Release:
                     archive.write(path, path.name)
             (path if zipped else packed).unlink(missing_ok=True)
 
-        run_tasks(write, list(tables), Resources(), "Writing tables")
+        Threads(Resources().workers).run(write, list(tables), "Writing tables")
 
     def write_vectors(self, folder: Path, first_week: int = 0, stop_week: int = N_WEEKS) -> None:
         """Write a file of vectors for each two years from ``first_week`` on."""
@@ -213,7 +213,7 @@ class Release:
                     for table in tables:
                         writer.write_table(table)
 
-        run_tasks(write, range(first_week, stop_week, 104), Resources(), "Writing vectors")
+        Threads(Resources().workers).run(write, range(first_week, stop_week, 104), "Writing vectors")
 
 
 def synth(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats
-from remscale.pipeline.progress import progress
+from remscale.pipeline.runtime.progress import progress
 
 PLANTED: dict[str, Callable[[Floats], Floats]] = {
     "receiver_year": lambda year: 0.6 * np.exp(-(((year - 2000) / 8) ** 2)),

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.limits import MAX_TERMS
+from remscale.data_specs.manifests import Column
+from remscale.features.history.history import History
 from remscale.features.terms import attributes, nodes, pairs, similarity  # noqa: F401 (they register terms)
 from remscale.features.terms.base import Changes, Counting, CountingTerm, Term, term
-from remscale.features.terms.grammar import build_term, parse
+from remscale.features.terms.binding import bind, build_term
 from remscale.features.terms.plugins import load_plugins
 from remscale.features.terms.reads import find_reads
-from remscale.pipeline.shards import Column
 
 __all__ = [
     "Changes",
@@ -18,6 +19,7 @@ __all__ = [
     "CountingTerm",
     "Term",
     "build_term",
+    "build_terms",
     "check_terms",
     "columns_of",
     "find_reads",
@@ -29,14 +31,19 @@ __all__ = [
 def check_terms(statistics: Iterable[str], plugins: Iterable[Path] = ()) -> None:
     """Run the ``plugins``, then raise ``InputError`` for a misspelt name or option."""
     load_plugins(plugins)
-    parsed = [parse(statistic) for statistic in statistics]
-    if not 1 <= len(parsed) <= MAX_TERMS:
-        raise InputError(f"The model has {len(parsed)} statistics. List 1 to {MAX_TERMS} under `terms`.")
+    bound = [bind(statistic) for statistic in statistics]
+    if not 1 <= len(bound) <= MAX_TERMS:
+        raise InputError(f"The model has {len(bound)} statistics. List 1 to {MAX_TERMS} under `terms`.")
 
 
 def needs_vectors(statistics: Iterable[str]) -> bool:
     """Tell whether any statistic is known to read the nodes' vectors. ``find_reads`` also tries users' own."""
-    return any(parse(statistic).entry.needs_vectors for statistic in statistics)
+    return any(bind(statistic).entry.needs_vectors for statistic in statistics)
+
+
+def build_terms(statistics: Iterable[str], history: History) -> dict[str, Term]:
+    """Make a fresh instance of each statistic, for one thread."""
+    return {statistic: build_term(statistic, history) for statistic in statistics}
 
 
 def columns_of(statistic: str, built: Term) -> list[Column]:

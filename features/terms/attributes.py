@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.tables import ATTRIBUTE, SPELT, canonical
+from remscale.data_specs.schemas import ATTRIBUTE, SPELT, canonical
 from remscale.features.arrays import Floats, Nodes, Values, offsets_of, pair_code
-from remscale.features.history import History
+from remscale.features.history.history import History
 from remscale.features.terms.base import Changes, Term, term
 
 
@@ -29,24 +29,22 @@ class NodeAttribute:
     """
 
     def __init__(self, history: History, name: str, as_codes: bool) -> None:
-        network, n_nodes = history.network, history.n_nodes
-        changes, name = network.side_table("changes"), canonical(name)
-        network.require_sound("nodes", name)
-        spelt = as_codes and name in network.spelt
+        nodes, n_nodes = history.nodes, history.n_nodes
+        changes, name = nodes.side_table("changes"), canonical(name)
+        nodes.require_sound("nodes", name)
+        spelt = as_codes and name in nodes.spelt
         stored = (SPELT if spelt else ATTRIBUTE) + name
         self.node, self.time = np.empty(0, np.int32), np.empty(0)
         if changes is None or name not in changes.column_names[2:]:
-            if name not in (known := [*network.attributes, "time"]):
+            if name not in (known := [*nodes.attributes, "time"]):
                 raise InputError(f"the nodes have no attribute {name!r}. {suggest(name, known)}")
-            column = history.node_column(name if name == "time" else stored)
+            column = nodes.column(name if name == "time" else stored)
         else:
             changes = changes.filter(changes[name].is_valid()).sort_by([("node", "ascending"), ("time", "ascending")])
             self.node, self.time = np.array(changes["node"], np.int32), np.array(changes["time"], float)
             later = changes[stored if spelt else name]
             column = (
-                history.node_column(stored)
-                if name in network.attributes
-                else pa.chunked_array([pa.nulls(n_nodes, later.type)])
+                nodes.column(stored) if name in nodes.attributes else pa.chunked_array([pa.nulls(n_nodes, later.type)])
             )
             column = pa.chunked_array([*column.chunks, *later.cast(column.type).chunks])
         self._values, self.levels = _encode(column, np.r_[history.entry, self.time])
@@ -66,7 +64,7 @@ class NodeAttribute:
     def at(self, node: Nodes, time: Floats) -> Floats:
         if not self.node.size:
             return self._values[node]
-        from remscale.features.pair_index import count_below
+        from remscale.features.grouping import count_below
 
         made = count_below(self._offsets, self.time, node, np.nextafter(time, np.inf))
         return self._values[np.where(made > 0, self._n_nodes + self._offsets[node] + made - 1, node)]
@@ -121,13 +119,13 @@ class PairAttribute(Term):
 
     def __init__(self, history: History, name: str) -> None:
         super().__init__(history)
-        pairs = history.keep("pairs", lambda: history.network.side_table("pairs"))
+        pairs = history.nodes.side_table("pairs")
         name = canonical(name)
         if pairs is None:
             raise InputError("the study has no table of pairs. Set `pairs` under [data].")
         if name not in pairs.column_names[2:]:
             raise InputError(f"the pairs have no attribute {name!r}. {suggest(name, pairs.column_names[2:])}")
-        history.network.require_sound("pairs", name)
+        history.nodes.require_sound("pairs", name)
         codes = pair_code(pairs["sender"].to_numpy(), pairs["receiver"].to_numpy())
         # A pair appears when the later of its nodes does, and node numbers are in order of entry.
         appears = np.maximum(pairs["sender"].to_numpy(), pairs["receiver"].to_numpy())

@@ -9,7 +9,7 @@ import numpy as np
 from remscale.data_specs.durations import duration
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Ints, Nodes, Values, window_start
-from remscale.features.history import History
+from remscale.features.history.history import History
 
 Scope = Literal["sender", "receiver", "sparse", "dense"]
 
@@ -104,14 +104,14 @@ class CountingTerm(Term):
 
     def __init__(self, history: History, counting: Counting) -> None:
         super().__init__(history)
-        if counting.weighted and "weight" not in history.network.event_columns:
+        if counting.weighted and "weight" not in history.facts.event_columns:
             raise InputError("weighted=true needs a `weight` column in the events.")
         self.counting = counting
         self.drifts = counting.half_life < np.inf
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class Registered:
     """One registered term: ``make(history, *fixed, *arguments, **options)`` builds it."""
 
     make: type[Term]
@@ -119,7 +119,7 @@ class Entry:
     needs_vectors: bool
 
 
-TERMS: dict[str, Entry] = {}
+TERMS: dict[str, Registered] = {}
 Kind = TypeVar("Kind", bound=type[Term])
 
 
@@ -129,7 +129,7 @@ def term(name: str, *fixed: object, needs_vectors: bool = False) -> Callable[[Ki
     def register(make: Kind) -> Kind:
         if name in TERMS and TERMS[name].make.__module__.startswith("remscale.features.terms."):
             raise InputError(f"{name!r} is a built-in term. Give yours another name.")
-        TERMS[name] = Entry(make, fixed, needs_vectors)
+        TERMS[name] = Registered(make, fixed, needs_vectors)
         return make
 
     return register

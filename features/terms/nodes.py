@@ -7,7 +7,7 @@ import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Ints, Nodes, Values, offsets_of
-from remscale.features.history import History
+from remscale.features.history.history import History
 from remscale.features.terms.base import (
     Changes,
     Counting,
@@ -43,7 +43,7 @@ class ReceiverYear(_FromEntry):
 
     def _years(self) -> Values:
         entry = self.history.entry
-        if not self.history.network.dated:
+        if not self.history.facts.clock.dated:
             return _finite(np.floor(entry))
         undated = int(np.searchsorted(entry, -np.inf, "right"))
         first, last = np.floor(entry[[undated, -1]]).astype("datetime64[D]").astype("datetime64[Y]")
@@ -51,7 +51,7 @@ class ReceiverYear(_FromEntry):
         years = np.arange(first - 1, last + 3)
         numbers, starts = years.astype(int) + 1970, years.astype("datetime64[D]").astype(float)
         for k in np.flatnonzero((numbers > 1) & (numbers < 9999)):
-            starts[k] = self.history.network.clock.to_time(date(numbers[k], 1, 1))
+            starts[k] = self.history.facts.clock.to_time(date(numbers[k], 1, 1))
         sizes = np.diff(np.searchsorted(entry, starts), prepend=0)
         return np.repeat(np.array([np.nan, *numbers[:-1]], np.float32), sizes)
 
@@ -78,18 +78,19 @@ class ReceiverReferences(Term):
 
     def __init__(self, history: History) -> None:
         super().__init__(history)
-        if history.network.kind != "citation":
+        if history.facts.network != "citation":
             raise InputError('this needs network = "citation". Use receiver_outdegree.')
         self._listed = history.keep("timed references", self._timed)
-        self._counts = None if self._listed else history.keep("references", history.network.references)
+        self._counts = None if self._listed else history.nodes.references()
 
     def _timed(self) -> tuple[Ints, Floats, Ints] | None:
         """Give each node's run, and the times and running total of all references; None if all are past on arrival."""
-        history, network = self.history, self.history.network
-        if (table := network.timed_references()) is not None:
+        history = self.history
+        if (table := history.nodes.timed_references()) is not None:
             node, count, time = (np.array(column) for column in table.columns)
-        elif network.cite_same_time:
-            node, count, time = np.arange(network.n_nodes), network.references(), history.entry[: network.n_nodes]
+        elif history.facts.cite_same_time:
+            count = history.nodes.references()
+            node, time = np.arange(count.size), history.entry[: count.size]
         else:
             return None
         return offsets_of(np.bincount(node, minlength=history.n_nodes)), time, offsets_of(count)
@@ -97,7 +98,7 @@ class ReceiverReferences(Term):
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         if self._counts is not None:
             return self._counts[receiver]
-        from remscale.features.pair_index import count_below
+        from remscale.features.grouping import count_below
 
         assert self._listed
         offsets, times, totals = self._listed
@@ -120,7 +121,7 @@ class Degree(CountingTerm):
     """The events in which the candidate's ``scope`` took part as their ``side``."""
 
     def __init__(self, history: History, scope: Side, side: Side, counting: Counting) -> None:
-        from remscale.features.tally import Tally
+        from remscale.features.history.tally import Tally
 
         super().__init__(history, counting)
         self.scope, self._side = scope, side
@@ -135,11 +136,11 @@ class Degree(CountingTerm):
 
     def changes(self, times: Floats) -> Changes:
         reach = 2 * self.counting.window if self.counting.window < np.inf else 0.0
-        chunks = list(self.history.between(times[0] - reach, times[-1]))
+        chunks = list(self.history.events.between(times[0] - reach, times[-1]))
         if sum(chunk.stop - chunk.first for chunk in chunks) > self.history.most_changes:
             raise TooManyChanges
         parts = []
-        for events in map(self.history.read, chunks):
+        for events in map(self.history.events.read, chunks):
             step, row = self.counting.steps(events.time, times)
             parts.append(Changes(step[step > 0], getattr(events, self._side)[row[step > 0]]))
         return Changes.join(*parts)
@@ -151,7 +152,7 @@ class TimeSinceNode(Term):
     drifts = True
 
     def __init__(self, history: History, side: Side) -> None:
-        from remscale.features.tally import Tally
+        from remscale.features.history.tally import Tally
 
         super().__init__(history)
         self.scope, self.unit = side, history.time_unit

@@ -6,7 +6,7 @@ import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Ints, Nodes, Values, distinct, pair_code, ranges, split_code
-from remscale.features.history import History
+from remscale.features.history.history import History
 from remscale.features.terms.base import (
     Changes,
     Counting,
@@ -17,13 +17,17 @@ from remscale.features.terms.base import (
 )
 
 if TYPE_CHECKING:
-    from remscale.features.pair_index import Series
+    from remscale.features.history.pair_index import Series
 
 OUT, IN = 0, 1  # as in pair_index, which is not imported until a term is used because it loads Numba
 
 
 class _OnEdges(CountingTerm):
     scope: Scope = "sparse"
+
+    def __init__(self, history: History, counting: Counting) -> None:
+        super().__init__(history, counting)
+        history.require_index()
 
     def _series(self, direction: int | None = None) -> "Series":
         counting = self.counting
@@ -107,7 +111,7 @@ class Triad(_OnPaths):
         self._legs = from_sender, from_receiver
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
-        from remscale.features.pair_index import fill_triads
+        from remscale.features.history.paths import fill_triads
 
         index, out = self.history.index, np.empty(time.size)
         fill_triads(
@@ -128,7 +132,7 @@ class Triad(_OnPaths):
 @term("four_cycle")
 class FourCycle(_OnPaths):
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
-        from remscale.features.pair_index import fill_four_cycles
+        from remscale.features.history.paths import fill_four_cycles
 
         index, out = self.history.index, np.zeros(time.size)
         fill_four_cycles(index.graph, self._series(), sender, receiver, time, index.n_edges(time), out)
@@ -158,7 +162,7 @@ class SecondOrderDegree(_OnPaths):
         self._direction = direction
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
-        from remscale.features.pair_index import fill_second_order
+        from remscale.features.history.paths import fill_second_order
 
         index, out = self.history.index, np.zeros(time.size)
         fill_second_order(
@@ -187,7 +191,7 @@ class Triangles(_OnPaths):
         self._legs = to_partner, to_third
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
-        from remscale.features.pair_index import fill_triangles
+        from remscale.features.history.paths import fill_triangles
 
         index, out = self.history.index, np.zeros(time.size)
         fill_triangles(index.graph, self._series(), receiver, *self._legs, time, index.n_edges(time), out)

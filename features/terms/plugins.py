@@ -14,36 +14,37 @@ from types import ModuleType
 from typing import Any
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.manifests import Fingerprint
 from remscale.data_specs.versions import PACKAGE_FOLDERS
 from remscale.features.terms.base import TERMS
-from remscale.pipeline.sources import content_hash, stamp
+from remscale.pipeline.sources.fingerprints import fingerprint, has_changed
 
 _PREFIX = "remscale_plugin_"
 _CACHES = (".pyc", ".nbi", ".nbc")
 
 
 @dataclass(eq=False)
-class Loaded:
+class LoadedPlugins:
     """The plugins whose terms are registered. A new one is made whenever they are run again."""
 
     sources: dict[Path, bytes] = field(default_factory=dict)
-    files: dict[Path, dict[str, Any]] = field(default_factory=dict)  # that they read, each with its stamp and hash
+    files: dict[Path, Fingerprint] = field(default_factory=dict)  # that they read
 
     def record(self, paths: Iterable[Path]) -> None:
         for path in set(paths) - self.files.keys() - self.sources.keys():
             if path.is_file() and _is_users(path):
-                self.files[path] = {"stamp": stamp(path), "hash": content_hash(path, {})}
+                self.files[path] = fingerprint(path)
 
     def changed_files(self) -> set[Path]:
-        return {p for p, known in self.files.items() if not p.is_file() or content_hash(p, known) != known["hash"]}
+        return {p for p, known in self.files.items() if not p.is_file() or has_changed(p, known)}
 
 
-_loaded = Loaded()
+_loaded = LoadedPlugins()
 _lock = threading.Lock()
 _watch = threading.local()
 
 
-def load_plugins(paths: Iterable[Path]) -> Loaded:
+def load_plugins(paths: Iterable[Path]) -> LoadedPlugins:
     """Register the terms of these files and of no others, running them again if they or what they read changed."""
     global _loaded
     sources = {path: _read(path) for path in (Path(path).resolve() for path in paths)}
@@ -52,7 +53,7 @@ def load_plugins(paths: Iterable[Path]) -> Loaded:
         if list(sources.items()) == list(_loaded.sources.items()) and not changed:
             return _loaded
         _forget(changed)
-        _loaded, fresh = Loaded(), Loaded(sources)
+        _loaded, fresh = LoadedPlugins(), LoadedPlugins(sources)
         with files_opened() as opened:
             modules = [_run(path, source, number) for number, (path, source) in enumerate(sources.items())]
         fresh.record([*opened, *_imported_files(modules)])

@@ -11,11 +11,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from remscale.features.history import History
+from remscale.features.history.history import History
 from remscale.features.terms.base import Term
-from remscale.features.terms.grammar import build_term, parse
-from remscale.features.terms.plugins import Loaded, files_opened, load_plugins
-from remscale.pipeline.network import Network
+from remscale.features.terms.binding import bind, build_term
+from remscale.features.terms.plugins import LoadedPlugins, files_opened, load_plugins
+from remscale.pipeline.storage.event_store import EventStore
 
 if TYPE_CHECKING:
     from remscale.features.vectors.mapped import Vectors
@@ -50,43 +50,46 @@ class _Trial(History):
         self._vectors = vectors
 
 
-_trials: WeakKeyDictionary[Loaded, dict[object, tuple[bool, set[type[Term]]]]] = WeakKeyDictionary()
+_trials: WeakKeyDictionary[LoadedPlugins, dict[object, tuple[bool, set[type[Term]]]]] = WeakKeyDictionary()
 
 
 def find_reads(
-    statistics: Sequence[str], plugins: Iterable[Path], network: Network, vectors: "Vectors | None"
+    statistics: Sequence[str], plugins: Iterable[Path], store: EventStore, vectors: "Vectors | None"
 ) -> Reads:
     """Say what ``statistics`` read. Without ``vectors``, a term that wants them is followed only that far."""
     loaded = load_plugins(plugins)
-    entries = {statistic: parse(statistic).entry for statistic in statistics}
+    entries = {statistic: bind(statistic).entry for statistic in statistics}
     reads_vectors, running = any(entry.needs_vectors for entry in entries.values()), hashlib.sha256()
     for statistic, entry in entries.items():
         if not _is_built_in(entry.make):
-            known, key = _trials.setdefault(loaded, {}), (statistic, entry, network.snapshot.key, vectors is None)
+            known, key = _trials.setdefault(loaded, {}), (statistic, entry, store.snapshot.key, vectors is None)
             if key not in known:
-                known[key] = _try(statistic, loaded, network, vectors)
+                known[key] = _try(statistic, loaded, store, vectors)
             reads_vectors |= known[key][0]
             for kind in sorted(known[key][1], key=lambda kind: kind.__qualname__):
                 running.update(_code_of(kind))
     if not all(_is_built_in(entry.make) for entry in entries.values()):
-        for content in (*loaded.sources.values(), *sorted(known["hash"].encode() for known in loaded.files.values())):
+        for content in (*loaded.sources.values(), *sorted(known.hash.encode() for known in loaded.files.values())):
             running.update(hashlib.sha256(content).digest())
     return Reads(reads_vectors, running.hexdigest())
 
 
-def _try(statistic: str, loaded: Loaded, network: Network, vectors: "Vectors | None") -> tuple[bool, set[type[Term]]]:
+def _try(
+    statistic: str, loaded: LoadedPlugins, store: EventStore, vectors: "Vectors | None"
+) -> tuple[bool, set[type[Term]]]:
     """Run a term on a few events. Tell whether it read the vectors, and which terms it built."""
-    history = _Trial(network, vectors)
+    history = _Trial.of(store, vectors)
+    history.reads_vectors = False
     with files_opened() as opened:
         try:
             built = build_term(statistic, history)
-            for events in map(history.read, history.chunks[:1]):
+            for events in map(history.events.read, history.events.chunks[:1]):
                 rows = np.linspace(0, events.time.size - 1, _TRIAL_EVENTS).astype(np.intp)
                 built.values(events.sender[rows], events.receiver[rows], events.time[rows])
         except _WantsVectors:
             pass
     loaded.record(opened)
-    return history.reads_vectors, history.kinds_built
+    return history.reads_vectors, history.term_classes
 
 
 def _is_built_in(kind: type) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Nodes, Values, run_starts
-from remscale.features.history import History
+from remscale.features.history.history import History
 from remscale.features.terms.base import Term, term
 
 
@@ -28,7 +28,7 @@ class TextSimilarity(_OnVectors):
 class VectorProduct(_OnVectors):
     def __init__(self, history: History) -> None:
         super().__init__(history)
-        self.elements = tuple(self._vectors.names)
+        self.elements = tuple(self._vectors.manifest.names)
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         starts = run_starts(sender)
@@ -38,7 +38,7 @@ class VectorProduct(_OnVectors):
 
     def _by_element(self, nodes: Nodes) -> Floats:
         history, raw = self.history, self._vectors.raw
-        if 8 * history.n_nodes * len(self.elements) > history.resources.memory_bytes / 20:
+        if 8 * history.n_nodes * len(self.elements) > history.budget.free_bytes / 20:
             return raw(nodes).T
         return history.keep("raw vectors", lambda: raw(np.arange(history.n_nodes)).T.copy()).take(nodes, axis=1)
 
@@ -46,10 +46,10 @@ class VectorProduct(_OnVectors):
 class _OnSets(Term):
     def __init__(self, history: History, name: str) -> None:
         super().__init__(history)
-        changes = history.network.side_table("changes")
+        changes = history.nodes.side_table("changes")
         if changes is not None and name in changes.column_names[2:]:
             raise InputError(f"sets cannot change in time. Take {name!r} out of the changes, or use same().")
-        self._sets = history.sets(name)
+        self._sets = history.nodes.sets(name)
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         from remscale.features.overlaps import jaccard

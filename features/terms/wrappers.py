@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.formula import WRAPPER_NAMES
 from remscale.features.arrays import Floats, Nodes, Values
 from remscale.features.terms.base import Changes, Term
 
@@ -19,7 +20,7 @@ def _any(values: Floats) -> Floats:
     return np.heaviside(values, 0.0)
 
 
-WRAPPERS: dict[str, Callable[[Floats], Floats]] = {"log1p": _log1p, "any": _any}
+WRAPPERS: dict[str, Callable[[Floats], Floats]] = dict(zip(WRAPPER_NAMES, (_log1p, _any), strict=True))
 
 
 def wrap(wrapper: str, values: Floats, statistic: str) -> Floats:

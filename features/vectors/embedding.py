@@ -17,13 +17,13 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.study import Embedding
+from remscale.data_specs.manifests import VectorChunk, VectorManifest
+from remscale.data_specs.settings.study import Embedding
 from remscale.features.vectors.language_model import LanguageModel, cache_of, pin, saved_width
 from remscale.features.vectors.mapped import Vectors
 from remscale.features.vectors.store import (
     CHUNK_NUMBERS,
     SLOT,
-    Chunk,
     chunk_parts,
     commit_vectors,
     find_slots,
@@ -31,11 +31,11 @@ from remscale.features.vectors.store import (
     write_chunk,
 )
 from remscale.pipeline.capacity import check_embedding
-from remscale.pipeline.database import Database, connect
-from remscale.pipeline.execution import run_tasks
-from remscale.pipeline.folder import Folder, digest
-from remscale.pipeline.network import Network
 from remscale.pipeline.resources import Resources
+from remscale.pipeline.runtime.database import Database, connect
+from remscale.pipeline.runtime.executor import Cluster, Executor, Threads
+from remscale.pipeline.storage.event_store import EventStore
+from remscale.pipeline.storage.folder import Folder, digest
 
 log = logging.getLogger(__name__)
 
@@ -45,43 +45,43 @@ _lock = threading.Lock()
 
 def encode(model: LanguageModel, texts: Sequence[str]) -> NDArray[np.float16]:
     """Embed texts on the least busy device."""
-    from remscale.features.vectors.encoder import Encoders
+    from remscale.features.vectors.encoder import TextEncoders
 
     with _lock:
-        encoders = _encoders.setdefault(model, Encoders(model))
+        encoders = _encoders.setdefault(model, TextEncoders(model))
     with encoders.least_busy() as encoder:
         return encoder.encode(texts)
 
 
 def embed_like(vectors: Vectors, settings: Embedding, text: str) -> NDArray[np.float16]:
     """Embed one more text, with the model that made ``vectors``."""
-    return encode(pin(settings, vectors.snapshot.content.get("language_model", {})), [text])[0, : vectors.width]
+    return encode(pin(settings, vectors.manifest.language_model), [text])[0, : vectors.width]
 
 
-def embed_texts(settings: Embedding, network: Network, root: Path, resources: Resources, *, key: str = "") -> Vectors:
+def embed_texts(settings: Embedding, store: EventStore, root: Path, resources: Resources, *, key: str = "") -> Vectors:
     """Commit a vector for each node that has a text, embedding only what no study has embedded before."""
     folder = Folder(root, "vectors")
-    before = old.content if (old := folder.open()) else {}
-    model = pin(settings, before.get("language_model", {}))
+    before = Vectors(old).manifest if (old := folder.open()) else VectorManifest(names=[], chunks=[])
+    model = pin(settings, before.language_model)
     cache, width = cache_of(model, settings.cache), saved_width(model)
     identity = cache.root.name if width is None else digest(cache.root.name, width)
-    earlier = before["chunks"] if before.get("model") == identity else []
-    chunks: list[Chunk] = [chunk for chunk in earlier if chunk_parts(folder, [chunk])]
+    earlier = before.chunks if before.model == identity else []
+    chunks: list[VectorChunk] = [chunk for chunk in earlier if chunk_parts(folder, [chunk])]
     shutil.rmtree(folder.scratch, ignore_errors=True)
 
     with connect(folder.scratch, resources, share=0.4) as database:
-        _create_wanted(database, folder, network, chunks)
+        _create_wanted(database, folder, store, chunks)
         chunks += _copy_from_cache(database, cache, folder, width)
-        tasks = _write_tasks(database, network, folder.scratch)
+        tasks = _write_tasks(database, store, folder.scratch)
         n_new = database.value("SELECT count(*) FROM wanted")
     if tasks:
-        check_embedding(n_new, network.n_nodes, folder, resources)
-        with _embedding_threads(resources) as threads:
-            run_tasks(partial(_embed_chunk, model, cache), tasks, threads, f"Embedding {n_new:,} texts")
+        check_embedding(n_new, store.n_nodes, folder.root, resources)
+        with _embedding_executor(resources) as executor:
+            executor.run(partial(_embed_chunk, model, cache), tasks, f"Embedding {n_new:,} texts")
         _encoders.clear()
     with connect(folder.scratch, resources, share=0.4) as database:
         if tasks:
-            _create_wanted(database, folder, network, chunks)
+            _create_wanted(database, folder, store, chunks)
             chunks += _copy_from_cache(database, cache, folder, width)
             if database.value("SELECT count(*) FROM wanted"):
                 raise InputError(
@@ -92,40 +92,40 @@ def embed_texts(settings: Embedding, network: Network, root: Path, resources: Re
                 "A term needs vectors, but no node has a text. Add a column `text` to the nodes (for PatentsView, "
                 "the table g_patent_abstract), give [data] vectors, or remove the term."
             )
-        slots, contents, _ = find_slots(database, folder, network, chunks, "text_key")
+        slots, contents, _ = find_slots(database, folder, store, chunks, "text_key")
     shutil.rmtree(folder.scratch, ignore_errors=True)
     log.info("embed: embedded %d new texts; %d nodes have a vector", n_new, (slots >= 0).sum())
-    codes, index = (folder.find(chunks[0][role]) for role in ("codes", "index"))
+    codes, index = folder.find(chunks[0].codes), folder.find(chunks[0].index)
     assert codes and index
     names = [str(k + 1) for k in range(codes.size // index.info["rows"])]
-    made_by = {"model": identity, "language_model": asdict(model)}
-    return commit_vectors(folder, key, network, chunks, (slots, contents), names, made_by)
+    manifest = VectorManifest(names=names, chunks=chunks, model=identity, language_model=asdict(model))
+    return commit_vectors(folder, key, store, manifest, slots, contents)
 
 
 @contextmanager
-def _embedding_threads(resources: Resources) -> Iterator[Resources]:
+def _embedding_executor(resources: Resources) -> Iterator[Executor]:
     """Give each core its own batches, or each GPU three threads so that tokenising overlaps its work."""
     if resources.scheduler:
-        yield resources
+        yield Cluster(resources.scheduler)
         return
     import torch
 
     before, gpus = torch.get_num_threads(), torch.cuda.device_count()
     torch.set_num_threads(1)
     try:
-        yield Resources(workers=3 * gpus or resources.workers)
+        yield Threads(3 * gpus or resources.workers)
     finally:
         torch.set_num_threads(before)
 
 
-def _create_wanted(database: Database, folder: Folder, network: Network, chunks: list[Chunk]) -> None:
+def _create_wanted(database: Database, folder: Folder, store: EventStore, chunks: list[VectorChunk]) -> None:
     """Create ``wanted``, the keys of the nodes' texts that are not in ``chunks``."""
-    nodes = f"(SELECT text_key AS key FROM {database.parquet(network.paths('nodes'))} WHERE text_key IS NOT NULL)"
+    nodes = f"(SELECT text_key AS key FROM {database.parquet(store.paths('nodes'))} WHERE text_key IS NOT NULL)"
     stored = f"ANTI JOIN {index_sql(database, folder, chunks)} USING (key)" if chunks else ""
     database.run(f"CREATE TABLE wanted AS SELECT DISTINCT key FROM {nodes} {stored}")
 
 
-def _copy_from_cache(database: Database, cache: Folder, folder: Folder, width: int | None) -> list[Chunk]:
+def _copy_from_cache(database: Database, cache: Folder, folder: Folder, width: int | None) -> list[VectorChunk]:
     """Copy into ``folder`` what the cache has of ``wanted``, cut to ``width``, and take that out of ``wanted``."""
     parts = list(filter(None, (cache.find(path.name) for path in sorted(cache.root.glob("parts/*.parquet")))))
     if not parts or not database.value("SELECT count(*) FROM wanted"):
@@ -136,7 +136,7 @@ def _copy_from_cache(database: Database, cache: Folder, folder: Folder, width: i
         f"SELECT min(slot) AS slot FROM {cached} SEMI JOIN wanted USING (key) GROUP BY key ORDER BY 1"
     )
     slots = found["slot"].to_numpy()
-    chunks: list[Chunk] = []
+    chunks: list[VectorChunk] = []
     pending: list[pa.Table] = []
     groups = np.split(slots, np.flatnonzero(np.diff(slots >> 32)) + 1) if slots.size else []
     for position, group in enumerate(groups):
@@ -159,14 +159,14 @@ def _cut(vectors: pa.ChunkedArray, width: int) -> pa.ChunkedArray:
     return pc.binary_slice(vectors, 0, width * np.float16().nbytes)
 
 
-def _write_tasks(database: Database, network: Network, scratch: Path) -> list[Path]:
+def _write_tasks(database: Database, store: EventStore, scratch: Path) -> list[Path]:
     """Write each wanted text once, in files of texts of like length."""
     wanted = database.table("SELECT key FROM wanted ORDER BY key")["key"].to_numpy()
     if not wanted.size:
         return []
     size = int(np.clip(wanted.size // 64, 128, 8192))
-    sources = network.snapshot.content["sources"]
-    texts = database.parquet([network.snapshot.path(s["parts"]["texts"]) for s in sources if "texts" in s["parts"]])
+    sources = store.manifest.sources
+    texts = database.parquet([store.snapshot.path(s.parts["texts"]) for s in sources if "texts" in s.parts])
     taken = np.zeros(wanted.size, bool)
     paths: list[Path] = []
     for batch in database.batches(f"SELECT text_key AS key, text FROM {texts} WHERE text_key IN (FROM wanted)", 2**16):

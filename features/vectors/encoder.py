@@ -30,7 +30,7 @@ def _fastest_dtype(device: str) -> torch.dtype:
     return torch.bfloat16 if has_bfloat16 else torch.float32
 
 
-class Encoder:
+class TextEncoder:
     """One model on one device. ``encode`` may be called from several threads."""
 
     def __init__(
@@ -112,21 +112,21 @@ class Encoder:
         return halves
 
 
-class Encoders:
+class TextEncoders:
     """A model on every device of this process, loaded on first use."""
 
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self._users = dict.fromkeys(list_devices(), 0)
-        self._loaded: dict[str, Encoder] = {}
+        self._loaded: dict[str, TextEncoder] = {}
         self._lock = threading.Lock()
 
     @contextmanager
-    def least_busy(self) -> Iterator[Encoder]:
+    def least_busy(self) -> Iterator[TextEncoder]:
         with self._lock:
             device = min(self._users, key=self._users.__getitem__)
             if device not in self._loaded:
-                self._loaded[device] = Encoder(
+                self._loaded[device] = TextEncoder(
                     self._model.name, device, revision=self._model.revision, prompt=self._model.prompt
                 )
             self._users[device] += 1

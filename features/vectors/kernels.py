@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from remscale.features.compiled import bytes_at, kernel, prefetch
+from remscale.pipeline.runtime.compiled import bytes_at, kernel, prefetch
 
 _AHEAD = 12
 

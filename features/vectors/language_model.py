@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.study import Embedding
-from remscale.pipeline.folder import FORMAT_VERSIONS, Folder, digest, write_atomically
-from remscale.pipeline.sources import content_hash
+from remscale.data_specs.settings.study import Embedding
+from remscale.data_specs.versions import FORMAT_VERSIONS
+from remscale.pipeline.sources.fingerprints import fingerprint
+from remscale.pipeline.storage.folder import Folder, digest, write_atomically
 
 _CONFIGURATION = "config_sentence_transformers.json"
 _FIRST_REVISION = "revision.txt"
@@ -42,7 +43,7 @@ def cache_of(model: LanguageModel, root: Path) -> Folder:
     root = root / f"v{FORMAT_VERSIONS['vectors']}"
     if model.revision is None:
         suffixes = (".safetensors", ".json", ".txt", ".model")
-        key = digest(sorted(content_hash(p, {}) for p in Path(model.name).rglob("*") if p.suffix in suffixes))
+        key = digest(sorted(fingerprint(p).hash for p in Path(model.name).rglob("*") if p.suffix in suffixes))
     else:
         # The first revision seen gets the folder of the name alone, where remscale 0.1 put its vectors.
         key = digest(model.name)

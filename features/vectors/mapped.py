@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from remscale.pipeline.folder import Snapshot
+from remscale.data_specs.manifests import VectorManifest
+from remscale.pipeline.storage.folder import Snapshot
 
 
 def quantise(vectors: NDArray[Any]) -> NDArray[np.int8]:
@@ -26,9 +27,8 @@ class Vectors:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self.names: tuple[str, ...] = tuple(snapshot.content["names"])
-        self.width = len(self.names)
-        self.digests: tuple[str, ...] = tuple(snapshot.content["digests"])  # of all nodes up to each partition's end
+        self.manifest = VectorManifest.from_json(snapshot.content)
+        self.width = len(self.manifest.names)
         self._chunks: list[NDArray[np.int8]] = []
         self._lock = threading.Lock()
 
@@ -51,9 +51,9 @@ class Vectors:
         slots = self._slots[nodes]
         out = np.full((slots.size, self.width), np.nan)
         for number in np.unique(slots[slots >= 0] >> 32):
-            chunk = self.snapshot.content["chunks"][number]
+            chunk = self.manifest.chunks[number]
             here = slots >> 32 == number
-            out[here] = self._map(chunk["raw"], chunk["dtype"]).reshape(-1, self.width)[slots[here] & 0xFFFFFFFF]
+            out[here] = self._map(chunk.raw, chunk.dtype).reshape(-1, self.width)[slots[here] & 0xFFFFFFFF]
         return out
 
     def unmap(self) -> None:
@@ -86,12 +86,12 @@ class Vectors:
 
     @cached_property
     def _slots(self) -> NDArray[np.int64]:
-        return self._map(self.snapshot.content["slots"], "int64")
+        return self._map(self.manifest.slots, "int64")
 
     def _bases(self) -> NDArray[np.int64]:
         """Give the address of each chunk. They are mapped once, so that no thread's addresses lapse."""
         with self._lock:
             if not self._chunks:
-                self._chunks = [self._map(chunk["codes"], "int8") for chunk in self.snapshot.content["chunks"]]
+                self._chunks = [self._map(chunk.codes, "int8") for chunk in self.manifest.chunks]
                 self._chunk_addresses = np.array([chunk.ctypes.data for chunk in self._chunks], np.int64)
             return self._chunk_addresses

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.study import Data, Source
+from remscale.data_specs.manifests import Fingerprint, VectorChunk, VectorManifest, VectorSource
+from remscale.data_specs.settings.data import Data, Source
 from remscale.data_specs.versions import READER_VERSIONS
 from remscale.features.vectors.mapped import Vectors
 from remscale.features.vectors.store import (
@@ -23,29 +24,33 @@ from remscale.features.vectors.store import (
     find_slots,
     write_chunk,
 )
-from remscale.pipeline.database import Database, connect
-from remscale.pipeline.execution import run_tasks
-from remscale.pipeline.folder import Folder, digest
-from remscale.pipeline.frames import save_frames
-from remscale.pipeline.ids import define_ids
-from remscale.pipeline.network import Network
-from remscale.pipeline.readers.cells import Cells
-from remscale.pipeline.readers.columns import read_id, read_ids, spellings
+from remscale.pipeline.readers.errors import reading
 from remscale.pipeline.readers.findings import Findings
-from remscale.pipeline.readers.headers import Wanted
-from remscale.pipeline.readers.loading import PARQUET_SUFFIXES, open_cells
+from remscale.pipeline.readers.ids import define_ids
+from remscale.pipeline.readers.parsing.cells import Cells
+from remscale.pipeline.readers.parsing.columns import read_id, read_ids, spellings
+from remscale.pipeline.readers.parsing.headers import Wanted
+from remscale.pipeline.readers.parsing.loading import PARQUET_SUFFIXES, open_cells
+from remscale.pipeline.readers.parsing.values import read_number
 from remscale.pipeline.readers.staged import Request
-from remscale.pipeline.readers.values import read_number
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.sources import content_hash, expand, refuse_shrinkage, stamp
-from remscale.pipeline.staging import reading
+from remscale.pipeline.runtime.database import Database, connect
+from remscale.pipeline.runtime.executor import Threads
+from remscale.pipeline.runtime.memory import Budget
+from remscale.pipeline.sources.fingerprints import fingerprint, refuse_shrinkage
+from remscale.pipeline.sources.frames import save_frames
+from remscale.pipeline.sources.listing import expand
+from remscale.pipeline.storage.event_store import EventStore
+from remscale.pipeline.storage.folder import Folder, Part, digest
 
 log = logging.getLogger(__name__)
+
+_IMPORT_BYTES = 56 * CHUNK_NUMBERS  # a chunk in double precision, as read, stacked, transposed and quantised
 
 
 def own_vectors(
     source: Source,
-    network: Network,
+    store: EventStore,
     root: Path,
     resources: Resources,
     *,
@@ -57,21 +62,17 @@ def own_vectors(
     """Commit the vectors in ``source``, reading only files that have changed. ``data`` says how they are spelt."""
     folder = Folder(root, "vectors")
     old = folder.open()
-    known = {record["path"]: record for record in old.content.get("sources", ())} if old else {}
+    known = {record.path: record for record in Vectors(old).manifest.sources} if old else {}
     request = Request((data or Data(source=None)).without_sources(), "vectors")
     recipe = READER_VERSIONS["vectors"], request.data.is_patents, request.data.ignore_case, request.spelling
     paths = expand(Path(save_frames(replace(request.data, vectors=source), folder.scratch).vectors), "vectors")
     with connect(folder.scratch, resources, share=0.4) as database:
         define_ids(database, request.data)
 
-        def import_file(path: Path) -> dict[str, Any]:
-            record = {
-                "path": str(path),
-                "stamp": stamp(path),
-                "hash": content_hash(path, known.get(str(path), {})),
-            }
-            name = f"source-{digest(record['hash'], recipe)}.txt"
-            if (index := folder.find(name)) and chunk_parts(folder, index.info["chunks"]) is None:
+        def import_file(path: Path) -> tuple[Fingerprint, Part]:
+            found = fingerprint(path, known.get(str(path)))
+            name = f"source-{digest(found.hash, recipe)}.txt"
+            if (index := folder.find(name)) and chunk_parts(folder, _chunks_of(index)) is None:
                 folder.discard(index)
 
             def write(target: Path) -> dict[str, Any]:
@@ -79,32 +80,37 @@ def own_vectors(
                     target.write_text(path.name)
                     return _import(own, folder, path, request)
 
-            return record | {"index": folder.write(name, write)}
+            return found, folder.write(name, write)
 
-        workers = max(1, min(resources.workers, resources.memory_bytes // 10**9))
-        records = run_tasks(import_file, paths, Resources(workers=workers), "Reading vectors")
-        indexes = [record.pop("index") for record in records]
+        threads = Threads(Budget(resources).take_workers(_IMPORT_BYTES))
+        imported = threads.run(import_file, paths, "Reading vectors")
+        records = [VectorSource(**asdict(found), rows=index.info["rows"]) for found, index in imported]
+        indexes = [index for _, index in imported]
         names = indexes[0].info["names"]
         for path, index in zip(paths, indexes, strict=True):
             if index.info["names"] != names:
                 raise InputError(f"{path} and {paths[0]} have different vector columns. Make them alike.")
-        for record, index in zip(records, indexes, strict=True):
-            record["rows"] = index.info["rows"]
-            if not (accept_losses or may_shrink):
-                refuse_shrinkage(record["path"], known.get(record["path"], record)["rows"], record["rows"])
-        chunks = [chunk for index in indexes for chunk in index.info["chunks"]]
-        node_key = "id_key(id)" if network.two_mode else "key"
-        slots, contents, conflict = find_slots(database, folder, network, chunks, node_key)
+        if not (accept_losses or may_shrink):
+            for record in records:
+                refuse_shrinkage(record.path, known.get(record.path, record).rows, record.rows)
+        chunks = [chunk for index in indexes for chunk in _chunks_of(index)]
+        node_key = "id_key(id)" if store.manifest.two_mode else "key"
+        slots, contents, conflict = find_slots(database, folder, store, chunks, node_key)
     place = paths[0] if len(paths) == 1 else source
     if conflict is not None:
-        raise InputError(f"{place}: id {network.nodes('id')[conflict].as_py()!r} has two different vectors. Keep one.")
-    matched, listed = int((slots >= 0).sum()), sum(record["rows"] for record in records)
-    if not matched or (2 * matched < min(listed, network.n_nodes) and not accept_losses):
+        raise InputError(f"{place}: id {store.nodes('id')[conflict].as_py()!r} has two different vectors. Keep one.")
+    matched, listed = int((slots >= 0).sum()), sum(record.rows for record in records)
+    if not matched or (2 * matched < min(listed, store.n_nodes) and not accept_losses):
         found = f"only {matched:,} of its {listed:,} ids are those of nodes" if matched else "no id is that of a node"
         raise InputError(f"{place}: {found}. Check that the two tables spell their ids alike.")
     reused = sum(bool(old and index.name in old.parts) for index in indexes)
     log.info("embed: read %d vector files and reused %d", len(paths) - reused, reused)
-    return commit_vectors(folder, key, network, chunks, (slots, contents), names, {"sources": records}, indexes)
+    manifest = VectorManifest(names=names, chunks=chunks, sources=records)
+    return commit_vectors(folder, key, store, manifest, slots, contents, indexes)
+
+
+def _chunks_of(index: Part) -> list[VectorChunk]:
+    return [VectorChunk(**chunk) for chunk in index.info["chunks"]]
 
 
 def _import(database: Database, folder: Folder, path: Path, request: Request) -> dict[str, Any]:
@@ -128,7 +134,7 @@ def _import(database: Database, folder: Folder, path: Path, request: Request) ->
         row += len(batch)
     if not chunks:
         raise InputError("it holds no vector.")
-    return {"chunks": chunks, "names": names, "rows": row}
+    return {"chunks": list(map(asdict, chunks)), "names": names, "rows": row}
 
 
 def _keys(database: Database, request: Request, ids: pa.Array, first_row: int) -> NDArray[np.int64]:

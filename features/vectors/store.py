@@ -1,6 +1,7 @@
 """Write a vector folder: chunks in any order, and for each node the slot that holds its vector."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,15 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from remscale.data_specs.manifests import VectorChunk, VectorManifest
 from remscale.features.vectors.mapped import Vectors, quantise
-from remscale.pipeline.database import Database
-from remscale.pipeline.folder import Folder, Part, digest
-from remscale.pipeline.network import Network
-from remscale.pipeline.partitions import write_table
+from remscale.pipeline.runtime.database import Database
+from remscale.pipeline.storage.event_store import EventStore
+from remscale.pipeline.storage.folder import Folder, Part, digest
+from remscale.pipeline.storage.tables import write_table
 
 CHUNK_NUMBERS = 2**24
 SLOT = "file_index::BIGINT << 32 | file_row_number"
-Chunk = dict[str, str]  # the names of its parts `index`, `codes` and `raw`, and the `dtype` of the last
 
 
 def _write_array(folder: Folder, label: str, array: NDArray[Any]) -> Part:
@@ -29,7 +30,7 @@ def _write_array(folder: Folder, label: str, array: NDArray[Any]) -> Part:
     return folder.write(f"{label}-{xxhash.xxh3_128_hexdigest(content)}.bin", write)
 
 
-def write_chunk(folder: Folder, keys: NDArray[np.int64], vectors: NDArray[Any]) -> Chunk:
+def write_chunk(folder: Folder, keys: NDArray[np.int64], vectors: NDArray[Any]) -> VectorChunk:
     """Store vectors under their keys, each with a hash that tells a refresh whether it has changed."""
     from remscale.features.vectors.kernels import fill_hashes
 
@@ -41,32 +42,32 @@ def write_chunk(folder: Folder, keys: NDArray[np.int64], vectors: NDArray[Any]) 
     index = write_table(folder, "index", pa.table({"key": keys, "content": hashes.view(np.int64)}))
     codes = _write_array(folder, "codes", quantise(vectors))
     raw = codes if vectors.dtype == np.int8 else _write_array(folder, "raw", vectors)
-    return {"index": index.name, "codes": codes.name, "raw": raw.name, "dtype": vectors.dtype.name}
+    return VectorChunk(index.name, codes.name, raw.name, vectors.dtype.name)
 
 
-def chunk_parts(folder: Folder, chunks: Sequence[Chunk]) -> list[Part] | None:
+def chunk_parts(folder: Folder, chunks: Sequence[VectorChunk]) -> list[Part] | None:
     """Find the chunks' parts, or None if one is lost."""
-    parts = [folder.find(chunk[role]) for chunk in chunks for role in ("index", "codes", "raw")]
+    parts = [folder.find(name) for chunk in chunks for name in (chunk.index, chunk.codes, chunk.raw)]
     return list(filter(None, parts)) if all(parts) else None
 
 
-def index_sql(database: Database, folder: Folder, chunks: Sequence[Chunk]) -> str:
+def index_sql(database: Database, folder: Folder, chunks: Sequence[VectorChunk]) -> str:
     """Select the ``key``, ``content`` and ``slot`` of each stored vector."""
-    rows = database.parquet([folder.path(chunk["index"]) for chunk in chunks])
+    rows = database.parquet([folder.path(chunk.index) for chunk in chunks])
     return f"(SELECT key, content, {SLOT} AS slot FROM {rows})"
 
 
 def find_slots(
-    database: Database, folder: Folder, network: Network, chunks: Sequence[Chunk], node_key: str
+    database: Database, folder: Folder, store: EventStore, chunks: Sequence[VectorChunk], node_key: str
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], int | None]:
     """Give each node's slot and the hash of its vector, and a node that has two different vectors, if any has.
 
     ``node_key`` is an expression on ``NODES`` that gives the key of a node's vector.
     """
-    firsts = np.cumsum([0, *(partition.n_nodes for partition in network.partitions)])
-    nodes = f"SELECT file_index, file_row_number, {node_key} AS key FROM {database.parquet(network.paths('nodes'))}"
+    firsts = np.cumsum([0, *(partition.n_nodes for partition in store.partitions)])
+    nodes = f"SELECT file_index, file_row_number, {node_key} AS key FROM {database.parquet(store.paths('nodes'))}"
     sql = f"SELECT * EXCLUDE (key) FROM ({nodes}) JOIN {index_sql(database, folder, chunks)} USING (key)"
-    slots, contents, conflict = np.full(network.n_nodes, -1), np.zeros(network.n_nodes, np.int64), None
+    slots, contents, conflict = np.full(store.n_nodes, -1), np.zeros(store.n_nodes, np.int64), None
     for batch in database.batches(sql, 2**18):
         partition, row, content, slot = (column.to_numpy() for column in batch.columns)
         node = firsts[partition] + row
@@ -80,25 +81,17 @@ def find_slots(
 def commit_vectors(
     folder: Folder,
     key: str,
-    network: Network,
-    chunks: Sequence[Chunk],
-    found: tuple[NDArray[np.int64], NDArray[np.int64]],
-    names: Sequence[str],
-    notes: dict[str, Any],
+    store: EventStore,
+    manifest: VectorManifest,
+    slots: NDArray[np.int64],
+    contents: NDArray[np.int64],
     other_parts: Sequence[Part] = (),
 ) -> Vectors:
-    """Commit the chunks with the slots and hashes that ``find_slots`` gave."""
-    slots, contents = found
-    state, digests = xxhash.xxh3_128(digest(names).encode()), []
-    for own in np.split(contents, np.cumsum([partition.n_nodes for partition in network.partitions])[:-1]):
+    """Complete ``manifest`` with the slots and hashes that ``find_slots`` gave, and commit it."""
+    state, digests = xxhash.xxh3_128(digest(manifest.names).encode()), []
+    for own in np.split(contents, np.cumsum([partition.n_nodes for partition in store.partitions])[:-1]):
         state.update(own.data)
         digests.append(state.hexdigest())
     part = _write_array(folder, "slots", slots)
-    content = {
-        "names": list(names),
-        "chunks": list(chunks),
-        "slots": part.name,
-        "digests": digests,
-    }
-    parts = [part, *(chunk_parts(folder, chunks) or ()), *other_parts]
-    return Vectors(folder.commit(key or digest(digests), content | notes, parts))
+    parts = [part, *(chunk_parts(folder, manifest.chunks) or ()), *other_parts]
+    return Vectors(folder.commit(key or digest(digests), replace(manifest, slots=part.name, digests=digests), parts))

@@ -1,43 +1,33 @@
-"""Carry a spline fit's penalty and constraints over to any function on a term's knots."""
-
-from dataclasses import dataclass
+"""Carry a spline fit's penalty over to any function on an effect's grid."""
 
 import numpy as np
 
 from remscale.features.arrays import Floats
-from remscale.model.basis import Block, grid_weights, second_differences, trend_of, without_trend
+from remscale.model.design.effects import Surface, Tabulated
+from remscale.model.estimators.basis import EffectBasis, second_differences, trend_of
 
 
-@dataclass(frozen=True, slots=True)
-class Roughness:
-    """``centring`` makes a network's outputs an effect on the grid, with penalty |root @ effect|^2 / 2."""
+def roughness_root(part: EffectBasis, penalty: Floats, totals: Floats) -> Floats:
+    """Give R, such that |R f|^2 is b' ``penalty`` b wherever f, on the grid, is the part's spline with coefficients b.
 
-    centring: Floats
-    root: Floats
-
-
-def roughness_of(block: Block, penalty: Floats, totals: Floats) -> Roughness:
-    """Give the penalty on the grid that agrees with ``penalty`` on the block's own splines."""
-    term = block.term
-    weights = grid_weights(term, totals)
-    identity = np.eye(len(weights))
-    if term.form == "surface":
-        # Projection on the tensor basis keeps a network's surface apart from the main effects.
-        splines = block.matrix[term.grid_cells()]
-        coefficients = np.linalg.pinv(splines)
-        centring = splines @ np.linalg.pinv(splines[term.network_points()])
-        return Roughness(centring, np.sqrt(np.diag(penalty))[:, None] * coefficients)
-    places, n_bends = term.axes[0].places, len(block.bends)
+    A curve's wiggles between the spline's breakpoints are penalised at the strength that holds there. A surface has
+    none, since its network is projected on the spline basis.
+    """
+    effect = part.effect
+    assert isinstance(effect, Tabulated)
+    if isinstance(effect, Surface):
+        return np.sqrt(np.diag(penalty))[:, None] * np.linalg.pinv(part.matrix[effect.grid_cells()])
+    places, count = effect.axes[0].places, len(part.breakpoints)
     differences, lengths = second_differences(places)
     curvature = np.sqrt(lengths)[:, None] * differences
-    hats = curvature @ block.matrix[: len(places), :n_bends]
+    hats = curvature @ part.matrix[: len(places), :count]
     coefficients = np.linalg.solve(hats.T @ hats, hats.T @ curvature)
-    strength = np.interp(places[1:-1], block.bends, np.diag(penalty)[:n_bends] / block.shapes[:n_bends, 0])
-    values, vectors = np.linalg.eigh(penalty[:n_bends, :n_bends])
+    strength = np.interp(places[1:-1], part.breakpoints, np.diag(penalty)[:count] / part.shapes[:count, 0])
+    values, vectors = np.linalg.eigh(penalty[:count, :count])
     within = (vectors * np.sqrt(np.maximum(values, 0))).T @ coefficients
     root = np.vstack([within, np.sqrt(strength)[:, None] * (curvature - hats @ coefficients)])
-    if term.trendless:
-        return Roughness(without_trend(identity, places, weights), root)
-    trend = trend_of(term, weights)
-    slope = np.sqrt(penalty[n_bends, n_bends]) * weights * trend / (weights @ trend**2)
-    return Roughness(identity - weights, np.vstack([root, slope]))
+    if effect.trendless:
+        return root
+    weights = effect.grid_weights(totals)
+    trend = trend_of(effect, weights)
+    return np.vstack([root, np.sqrt(penalty[count, count]) * weights * trend / (weights @ trend**2)])

@@ -1,22 +1,22 @@
 """Aalen's additive model on the whole risk set: a least-squares step at each event time."""
 
-from typing import Any
-
 import numpy as np
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.summaries import AalenSummary, Coefficient
 from remscale.features.arrays import Flags, Floats, run_starts
 from remscale.model.exact.fitted import BASELINE, AalenFit
-from remscale.model.exact.problem import Problem
+from remscale.model.exact.problem import ExactProblem
 from remscale.model.newton import screen_terms
 
 _RANK = 1e-10  # a pivot below this share of its column's largest sum of squares so far is rounding noise
-_BANDWIDTH_SHARE = 0.1
+_BANDWIDTH_SHARE = 0.1  # of the modelled period
 
 
-def fit_aalen(problem: Problem, bandwidth: float | None) -> AalenFit:
-    groups, names = problem.groups, problem.coding.names
-    kept, notes = _screen(problem) if problem.coding.optional else (np.ones(len(names), bool), [])
+def fit_aalen(problem: ExactProblem, bandwidth: float | None) -> AalenFit:
+    """Add (W'W)^-1 W' dN at each event time, where W is the risk set's design matrix and dN marks its cases."""
+    groups, names = problem.groups, problem.design.names
+    kept, notes = _screen(problem) if problem.design.optional_names else (np.ones(len(names), bool), [])
     used = np.r_[0, 1 + np.flatnonzero(kept)]
     rows = np.c_[np.ones(len(problem.columns)), problem.columns][:, used]
     step_of_event = np.repeat(groups.step, np.diff(groups.offsets))
@@ -51,17 +51,17 @@ def fit_aalen(problem: Problem, bandwidth: float | None) -> AalenFit:
         )
     labels = [BASELINE, *(names[j] for j in np.flatnonzero(kept))]
     final = zip(labels, np.nansum(increments, axis=0), np.sqrt(np.nansum(variances, axis=0)), strict=True)
-    report: dict[str, Any] = {
-        "kind": "aalen",
+    report = AalenSummary(
+        kind="aalen",
         **problem.counts(),
-        "log_likelihood": None,
-        "coefficients": {name: {"estimate": float(b), "se": float(se)} for name, b, se in final},
-        "times_skipped": skipped,
-        "bandwidth": bandwidth or _BANDWIDTH_SHARE * float(np.ptp(groups.times)) or 1.0,
-        "dated": problem.risk.history.network.dated,
-        "notes": problem.notes() + notes,
-    }
-    return AalenFit(problem.coding, report, times=groups.times, increments=increments, variances=variances)
+        log_likelihood=None,
+        coefficients={name: Coefficient(float(b), float(se)) for name, b, se in final},
+        times_skipped=skipped,
+        bandwidth=bandwidth or _BANDWIDTH_SHARE * float(np.ptp(groups.times)) or 1.0,
+        dated=problem.risk.history.facts.clock.dated,
+        notes=problem.notes() + notes,
+    )
+    return AalenFit(problem.design, report, times=groups.times, increments=increments, variances=variances)
 
 
 def _solve(gram: Floats, largest: Floats, step: np.ndarray, rows: Floats) -> Floats:
@@ -77,16 +77,16 @@ def _solve(gram: Floats, largest: Floats, step: np.ndarray, rows: Floats) -> Flo
     return x.T
 
 
-def _screen(problem: Problem) -> tuple[Flags, list[str]]:
+def _screen(problem: ExactProblem) -> tuple[Flags, list[str]]:
     """Drop the optional columns that no time determines, and refuse any other."""
-    coding, size = problem.coding, len(problem.coding.names)
+    design, size = problem.design, len(problem.design.names)
     second, spread = np.zeros((2, size, size))
     for batch, matrix, _ in problem.moments(np.zeros(size), problem.groups):
         gram = np.add.reduceat(matrix, np.flatnonzero(run_starts(problem.groups.step[batch])))
         second += gram[:, 1:, 1:].sum(axis=0)
         spread += gram[:, 0, 1:].T @ (gram[:, 0, 1:] / gram[:, :1, 0])
     varies = np.diag(second - spread) > _RANK * np.diag(second)
-    kept, notes = screen_terms((second - spread) * np.outer(varies, varies), coding.names, coding.optional)
+    kept, notes = screen_terms((second - spread) * np.outer(varies, varies), design.names, design.optional_names)
     occurs = varies | (problem.columns + problem.origin).any(axis=0)
-    absent = tuple(repr(name) for name, seen in zip(coding.names, occurs, strict=True) if not seen)
+    absent = tuple(repr(name) for name, seen in zip(design.names, occurs, strict=True) if not seen)
     return kept, [note for note in notes if not note.startswith(absent)]

@@ -1,15 +1,17 @@
 """Cox's model on the whole risk set: linear effects, Breslow ties, Newton's method."""
 
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.summaries import CoxSummary
 from remscale.features.arrays import Floats
 from remscale.model.exact.fitted import CoxFit
-from remscale.model.exact.problem import Problem
+from remscale.model.exact.problem import ExactProblem
 from remscale.model.newton import Derivatives, Maximum, maximise
+from remscale.model.variance import Variance
 
 _ROUNDING = 1e-11  # a variance below this share of the second moment is noise
 _REACH = 4.0  # the furthest that one step may move the cases' scores, as a root mean square
@@ -23,7 +25,7 @@ class Point(NamedTuple):
     residuals: Floats  # (events, columns): each case less the weighted mean of its risk set
 
 
-def partial_likelihood(problem: Problem, coefficients: Floats) -> Point:
+def partial_likelihood(problem: ExactProblem, coefficients: Floats) -> Point:
     """Make one pass over the risk sets."""
     counts = np.diff(problem.groups.offsets)
     means = np.empty((counts.size, coefficients.size))
@@ -40,9 +42,9 @@ def partial_likelihood(problem: Problem, coefficients: Floats) -> Point:
     return Point(float(log_likelihood), information, problem.columns - np.repeat(means, counts, axis=0))
 
 
-def _climb(problem: Problem, start: Floats | None = None) -> tuple[Maximum, Point, Point]:
+def _maximise(problem: ExactProblem, start: Floats | None = None) -> tuple[Maximum, Point, Point]:
     """Give the maximum, and the points at zero and at the last pass."""
-    names = problem.coding.names
+    names = problem.design.names
     null = best = partial_likelihood(problem, at := np.zeros(len(names)))
     last = null
 
@@ -57,56 +59,56 @@ def _climb(problem: Problem, start: Floats | None = None) -> tuple[Maximum, Poin
             at, best = coefficients, last
         return last.log_likelihood, last.residuals.sum(axis=0), last.information
 
-    return maximise(evaluate, names, optional=problem.coding.optional, start=start), null, last
+    return maximise(evaluate, names, optional=problem.design.optional_names, start=start), null, last
 
 
-def fit_cox(problem: Problem) -> CoxFit:
-    names, start = problem.coding.names, None
+def fit_cox(problem: ExactProblem) -> CoxFit:
+    """Maximise the product over events of exp(b'x of the case) / sum over its risk set of exp(b'x)."""
+    names, start = problem.design.names, None
     if pilot := problem.pilot():
         with suppress(InputError):  # a share of the events may not determine what all of them do
-            rough = _climb(pilot)[0]
+            rough = _maximise(pilot)[0]
             start = rough.estimate * ~rough.unbounded
-    fit, null, last = _climb(problem, start)
+    fit, null, last = _maximise(problem, start)
     # The step that was too small to be worth a pass still matters to the digits of a coefficient near zero.
     estimate = fit.estimate + fit.covariance @ last.residuals.sum(axis=0)
-    errors = {"se": np.sqrt(np.diag(fit.covariance))}
-    # Where the sender is part of the outcome, one sender's residuals do not have mean zero.
-    if problem.risk.fixed_sender or "cluster" in problem.risk.history.network.event_columns:
-        cluster = np.unique(problem.cases.cluster, return_inverse=True)[1]
-        sums = np.stack([np.bincount(cluster, column) for column in last.residuals.T], axis=1)
-        if len(sums) > 1:
-            spread = ((sums @ fit.covariance) ** 2).sum(axis=0)
-            errors["cluster_se"] = np.sqrt(spread * len(sums) / (len(sums) - 1))
-
+    variance = _variance(problem, fit.covariance, last.residuals)
     values = problem.columns + problem.origin
     occurs = values.any(axis=0) | (np.diag(null.information) > 0)
     absent = [repr(name) for name, seen in zip(names, occurs, strict=True) if not seen]
-    report: dict[str, Any] = {
-        "kind": "cox",
+    report = CoxSummary(
+        kind="cox",
         **problem.counts(),
-        "log_likelihood": fit.log_likelihood,
-        "null_log_likelihood": null.log_likelihood,
-        "coefficients": {
-            names[j]: {
-                "estimate": float(estimate[j]),
-                **{key: float(se[j]) for key, se in errors.items()},
-            }
-            for j in np.flatnonzero(fit.kept & ~fit.unbounded)
+        log_likelihood=fit.log_likelihood,
+        null_log_likelihood=null.log_likelihood,
+        coefficients={
+            names[j]: variance.coefficient(estimate[j], j) for j in np.flatnonzero(fit.kept & ~fit.unbounded).tolist()
         },
-        "missing": {
-            effect.label: {"cases": float(values[:, rows.stop - 1].mean())}
-            for effect, rows in zip(problem.coding.effects, problem.coding.rows, strict=True)
-            if effect.may_be_missing and occurs[rows.stop - 1]
+        missing={
+            own.label: {"cases": float(values[:, rows.stop - 1].mean())}
+            for own, rows in zip(problem.design.products, problem.design.rows, strict=True)
+            if own.may_be_missing and occurs[rows.stop - 1]
         },
-        "notes": problem.notes() + [note for note in fit.notes if not note.startswith(tuple(absent))],
-        "iterations": len(fit.trace) - 1,
-    }
+        notes=problem.notes() + [note for note in fit.notes if not note.startswith(tuple(absent))],
+        iterations=len(fit.trace) - 1,
+        clusters=variance.n_clusters,
+    )
     return CoxFit(
-        problem.coding,
+        problem.design,
         report,
         estimate=estimate,
         covariance=fit.covariance,
         centre=(values - null.residuals).mean(axis=0),
         spread=np.sqrt(np.diag(null.information) / len(values)),
         extent=np.array([values.min(axis=0), values.max(axis=0)]),
+        clustered=np.zeros((0, 0)) if variance.clustered is None else variance.clustered,
     )
+
+
+def _variance(problem: ExactProblem, covariance: Floats, residuals: Floats) -> Variance:
+    # Where the sender is part of the outcome, one sender's residuals do not have mean zero.
+    if not problem.risk.fixed_sender and "cluster" not in problem.risk.history.facts.event_columns:
+        return Variance(covariance)
+    cluster = np.unique(problem.cases.cluster, return_inverse=True)[1]
+    scores = np.stack([np.bincount(cluster, column) for column in residuals.T], axis=1, dtype=np.float64)
+    return Variance.sandwich(covariance, scores, len(scores))

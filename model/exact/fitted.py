@@ -1,18 +1,18 @@
 """Fitted Cox and Aalen models. Reading one needs neither the data nor Numba."""
 
 from collections.abc import Mapping
-from copy import deepcopy
-from dataclasses import dataclass, fields
-from pathlib import Path
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from remscale.data_specs.effects import TIME, Z95
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.formula import TIME
+from remscale.data_specs.summaries import Z95, AalenSummary, CoxSummary, ExactSummary
 from remscale.features.arrays import Floats, Values
-from remscale.model.archive import load_archive, save_archive
-from remscale.model.exact.coding import Coding
+from remscale.model.archive import Arrays
+from remscale.model.fit import Fit
+from remscale.model.linear_design import LinearDesign, Product
+from remscale.model.variance import Variance
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,108 +22,120 @@ _CURVE_POINTS = 500
 
 
 @dataclass(frozen=True, eq=False)
-class _ExactFit:
-    kind: ClassVar[str]
-    coding: Coding
-    report: dict[str, Any]
+class _ExactFit(Fit):
+    """Every field after these two is an array, and is stored under its name."""
 
-    def summary(self) -> dict[str, Any]:
-        """Give the counts, coefficients and notes, ready for JSON."""
-        return deepcopy(self.report)
+    summary_class: ClassVar[type[ExactSummary]]
+
+    design: LinearDesign
+    report: ExactSummary
 
     def inputs(self) -> dict[str, dict[str, float] | None]:
-        """Name what ``score`` reads, with the code of each level of what is categorical."""
-        factors = [factor for effect in self.coding.effects for factor in effect.factors]
-        codes = {f.statistic: {level: float(code) for code, level in enumerate(f.levels or ())} for f in factors}
-        return {name: codes[f.statistic] or None for f in factors for name in f.stored} | {TIME: None}
+        inputs: dict[str, dict[str, float] | None] = {TIME: None}
+        for factor in self.design.factors:
+            codes = {level: float(code) for code, level in enumerate(factor.levels or ())}
+            inputs |= dict.fromkeys(factor.stored, codes or None)
+        return inputs
 
-    def save(self, path: Path | str) -> None:
-        meta = {"kind": self.kind, "coding": self.coding.to_json(), "report": self.report}
-        save_archive(path, meta, {field.name: getattr(self, field.name) for field in fields(self)[2:]})
+    def to_archive(self) -> tuple[dict[str, Any], Arrays]:
+        meta = {"coding": [product.to_json() for product in self.design.products], "report": self.summary()}
+        return meta, {own.name: getattr(self, own.name) for own in fields(self)[2:]}
 
     @classmethod
-    def load(cls, path: Path | str) -> Self:
-        meta, arrays = load_archive(path)
-        if meta["kind"] != cls.kind:
-            raise InputError(f"{path} holds a {meta['kind']} model, where {cls.kind} was expected.")
-        return cls(Coding.from_json(meta["coding"]), meta["report"], **arrays)
+    def from_archive(cls, meta: dict[str, Any], arrays: Arrays) -> Self:
+        design = LinearDesign(list(map(Product.from_json, meta["coding"])))
+        return cls(design, cls.summary_class.from_json(meta["report"]), **arrays)
 
 
-def _table(names: list[str], x: Floats, estimate: Floats, se: Floats) -> dict[str, Values]:
-    """Stack curves of shape (terms, points), with their 95% bands."""
+def _table(names: list[str], x: Floats, estimate: Floats, margin: Floats) -> dict[str, Values]:
+    """Stack curves of shape (terms, points), with the half-widths of their bands."""
     return {
         "term": np.repeat(names, estimate.shape[1]),
         "x": np.broadcast_to(x, estimate.shape).ravel(),
         "estimate": estimate.ravel(),
-        "lower": (estimate - Z95 * se).ravel(),
-        "upper": (estimate + Z95 * se).ravel(),
+        "lower": (estimate - margin).ravel(),
+        "upper": (estimate + margin).ravel(),
     }
 
 
 @dataclass(frozen=True, eq=False)
 class CoxFit(_ExactFit):
-    """Arrays follow ``coding.names``. A column that the summary leaves out has no finite estimate."""
+    """Arrays follow ``design.names``. A column that the summary leaves out has no finite estimate."""
 
-    kind: ClassVar[str] = "cox"
+    kinds = ("cox",)
+    summary_class = CoxSummary
+
+    report: CoxSummary
     estimate: Floats
     covariance: Floats
     centre: Floats  # the mean over the risk sets
     spread: Floats  # the standard deviation within them
     extent: Floats  # (2, columns): the least and the greatest value among the cases
+    clustered: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # the sandwich, if there is one
+
+    @property
+    def variance(self) -> Variance:
+        return Variance(self.covariance, self.clustered if self.clustered.size else None, self.report.clusters)
+
+    @property
+    def _shown(self) -> list[int]:
+        return [self.design.names.index(name) for name in self.report.coefficients]
 
     def effects(self) -> dict[str, Values]:
         """Tabulate each straight line, centred over the risk sets: ``term, x, estimate, lower, upper``."""
-        names = list(self.report["coefficients"])
-        shown = [self.coding.names.index(name) for name in names]
+        names, shown = list(self.report.coefficients), self._shown
         centre = self.centre[shown]
         low, high = np.minimum(self.extent[0, shown], centre), np.maximum(self.extent[1, shown], centre)
         x = np.linspace(low, high, 51, axis=1)
-        distance, se = x - centre[:, None], np.sqrt(np.diag(self.covariance))[shown, None]
-        return _table(names, x, self.estimate[shown, None] * distance, se * abs(distance))
+        distance, margin = x - centre[:, None], self.variance.margin(np.eye(len(self.estimate))[shown])
+        return _table(names, x, self.estimate[shown, None] * distance, margin[:, None] * abs(distance))
 
     def score(self, values: Mapping[str, Values], time: Any = None) -> Floats:
         """Give the log relative rate, from one array of values by column name."""
-        return self.estimate @ self.coding.matrix_of(values, time)
+        return self.estimate @ self.design.matrix_of(values, time)
 
     def figure(self) -> "Figure":
         """Draw the coefficients with their 95% intervals."""
-        from remscale.model.exact.plots import draw_cox
+        from remscale.model.plots.exact import draw_cox
 
-        return draw_cox(self)
+        return draw_cox(self.report, self.spread[self._shown])
 
 
 @dataclass(frozen=True, eq=False)
 class AalenFit(_ExactFit):
     """Arrays are (times, terms), the terms being those of the summary; NaN where a time was skipped."""
 
-    kind: ClassVar[str] = "aalen"
+    kinds = ("aalen",)
+    summary_class = AalenSummary
+
+    report: AalenSummary
     times: Floats
     increments: Floats
     variances: Floats
 
     @property
     def names(self) -> list[str]:
-        return list(self.report["coefficients"])
+        return list(self.report.coefficients)
 
     def effects(self) -> dict[str, Values]:
         """Tabulate the cumulative coefficients with pointwise 95% bands. ``x`` is time."""
         rows = np.linspace(0, self.times.size - 1, min(self.times.size, _CURVE_POINTS)).round().astype(int)
         estimate, variance = (np.nancumsum(a, axis=0)[rows].T for a in (self.increments, self.variances))
-        return _table(self.names, self.times[rows], estimate, np.sqrt(variance))
+        return _table(self.names, self.times[rows], estimate, Z95 * np.sqrt(variance))
 
     def smoothed(self, times: Floats | None = None) -> dict[str, Values]:
         """Tabulate the coefficients themselves, as the smoothed slope of the cumulative ones."""
         times = np.linspace(self.times[0], self.times[-1], 200) if times is None else np.asarray(times, float)
         estimate, variance = np.array([self._slope(time, ahead=True) for time in times]).transpose(1, 2, 0)
-        return _table(self.names, times, estimate, np.sqrt(variance))
+        return _table(self.names, times, estimate, Z95 * np.sqrt(variance))
 
     def score(self, values: Mapping[str, Values], time: Any = None) -> Floats:
         """Give the rate, which may be negative, with coefficients smoothed from events before ``time`` only.
 
         After the fitted period, or with no time, the coefficients are those of its end.
         """
-        matrix = self.coding.matrix_of(values, time)
-        matrix = matrix[[self.coding.names.index(name) for name in self.names[1:]]]
+        matrix = self.design.matrix_of(values, time)
+        matrix = matrix[[self.design.names.index(name) for name in self.names[1:]]]
         end = np.nextafter(self.times[-1], np.inf)
         at = np.minimum(np.ravel(end if time is None else time), end)
         if not at.size or at.min() == at.max():
@@ -135,13 +147,13 @@ class AalenFit(_ExactFit):
 
     def figure(self) -> "Figure":
         """Draw each cumulative coefficient beside its smoothed slope."""
-        from remscale.model.exact.plots import draw_aalen
+        from remscale.model.plots.exact import draw_aalen
 
-        return draw_aalen(self)
+        return draw_aalen(self.report, self.effects(), self.smoothed())
 
     def _slope(self, time: float, *, ahead: bool) -> tuple[Floats, Floats]:
         """Smooth with Epanechnikov's kernel, scaled to unit mass within the fitted period."""
-        width = self.report["bandwidth"]
+        width = self.report.bandwidth
         near = slice(*np.searchsorted(self.times, [time - width, time + width if ahead else time]))
         low, high = np.clip((self.times[[0, -1]] - time) / width, -1, 1 if ahead else 0)
         mass = width * (high - high**3 / 3 - low + low**3 / 3) or width

@@ -13,14 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from remscale.features.arrays import Flags, Floats, Ints, Nodes
-from remscale.features.compiled import inline_kernel, kernel, summing_kernel
+from remscale.pipeline.runtime.compiled import inline_kernel, kernel, summing_kernel
 
 SENDER, RECEIVER, PAIR = 0, 1, 2
 _SHRUNK = 1e-3
 _EXTREME = 1e60  # a node's weight beyond this, or a side's total below its inverse, calls for a new shift
 
 
-class Layout(NamedTuple):
+class SlotLayout(NamedTuple):
     """What stays the same from pass to pass. The first axis of two is the side."""
 
     bounds: Ints  # part k has the columns bounds[k] <= j < bounds[k + 1]; column 0 is the constant
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
     ends: Nodes  # (2, slots)
 
 
-class Log(NamedTuple):
+class Updates(NamedTuple):
     """Changes, by step and then by target. Column 0 says whether the target is at risk."""
 
     offsets: Ints  # by step
@@ -40,7 +40,7 @@ class Log(NamedTuple):
     value: Floats
 
 
-class State(NamedTuple):
+class PassState(NamedTuple):
     """What one pass changes."""
 
     coefficients: Floats
@@ -60,7 +60,7 @@ class State(NamedTuple):
 
 
 @inline_kernel
-def _score(layout: Layout, state: State, side: int, node: int) -> float:
+def _score(layout: SlotLayout, state: PassState, side: int, node: int) -> float:
     score = 0.0
     for j in range(layout.bounds[side], layout.bounds[side + 1]):
         score += state.coefficients[j] * state.node[node, j]
@@ -68,7 +68,7 @@ def _score(layout: Layout, state: State, side: int, node: int) -> float:
 
 
 @inline_kernel
-def _add_node(layout: Layout, state: State, side: int, node: int, weight: float) -> None:
+def _add_node(layout: SlotLayout, state: PassState, side: int, node: int, weight: float) -> None:
     total = state.moments[side]
     total[0, 0] += weight
     for i in range(layout.bounds[side], layout.bounds[side + 1]):
@@ -87,7 +87,7 @@ def _clear(matrix: Floats) -> None:
 
 
 @kernel
-def _sum_side(layout: Layout, state: State, side: int) -> None:
+def _sum_side(layout: SlotLayout, state: PassState, side: int) -> None:
     _clear(state.moments[side])
     for node in range(state.weight.shape[1]):
         if state.weight[side, node] != 0:
@@ -114,7 +114,7 @@ def _gather_weights(weight: Floats, partners: Nodes, cells: Floats, full: Floats
 
 
 @kernel
-def _make_line(layout: Layout, state: State, side: int, node: int) -> None:
+def _make_line(layout: SlotLayout, state: PassState, side: int, node: int) -> None:
     other, first, size = 1 - side, layout.line_offsets[side, node], np.int64(state.filled[side, node])
     low, n_shared = layout.bounds[other], 1 + layout.bounds[other + 1] - layout.bounds[other]
     n_pair, rows, whole = state.cell.shape[2] - 1, state.gathered, state.moments[other]
@@ -146,7 +146,7 @@ def _make_line(layout: Layout, state: State, side: int, node: int) -> None:
 
 
 @kernel
-def _add_line(layout: Layout, state: State, side: int, node: int, weight: float, out: Floats) -> None:
+def _add_line(layout: SlotLayout, state: PassState, side: int, node: int, weight: float, out: Floats) -> None:
     low, high, columns = layout.bounds[side], layout.bounds[side + 1], layout.line_columns[side]
     width = out.shape[0] - (high - low)
     for i in range(width):
@@ -162,7 +162,7 @@ def _add_line(layout: Layout, state: State, side: int, node: int, weight: float,
 
 
 @inline_kernel
-def _add_slot(layout: Layout, state: State, slot: int, sign: float) -> None:
+def _add_slot(layout: SlotLayout, state: PassState, slot: int, sign: float) -> None:
     sender, receiver = layout.ends[SENDER, slot], layout.ends[RECEIVER, slot]
     cell, f, out = state.cell[SENDER, layout.place[SENDER, slot]], state.vector, state.moments[PAIR]
     weight = sign * state.weight[SENDER, sender] * state.weight[RECEIVER, receiver] * cell[0]
@@ -178,7 +178,7 @@ def _add_slot(layout: Layout, state: State, slot: int, sign: float) -> None:
 
 
 @inline_kernel
-def _set_slot(layout: Layout, state: State, log: Log, slot: int, first: int, stop: int) -> None:
+def _set_slot(layout: SlotLayout, state: PassState, log: Updates, slot: int, first: int, stop: int) -> None:
     cell, low = state.cell[SENDER, layout.place[SENDER, slot]], layout.bounds[PAIR] - 1
     for entry in range(first, stop):
         if log.column[entry]:
@@ -198,7 +198,7 @@ def _set_slot(layout: Layout, state: State, log: Log, slot: int, first: int, sto
 
 
 @kernel
-def _rebuild(layout: Layout, state: State, pairs: bool) -> None:
+def _rebuild(layout: SlotLayout, state: PassState, pairs: bool) -> None:
     n_nodes = state.weight.shape[1]
     for side in range(2):
         shift = -np.inf
@@ -218,7 +218,7 @@ def _rebuild(layout: Layout, state: State, pairs: bool) -> None:
 
 
 @kernel
-def _take_step(layout: Layout, state: State, log: Log, step: int, pairs: bool) -> None:
+def _take_step(layout: SlotLayout, state: PassState, log: Updates, step: int, pairs: bool) -> None:
     n_nodes, first, end = state.weight.shape[1], log.offsets[state.taken[0]], log.offsets[step + 1]
     # Where steps are skipped, or most nodes change, starting again is quicker than correcting.
     afresh = step == 0 or step > state.taken[0]
@@ -265,7 +265,7 @@ def _take_step(layout: Layout, state: State, log: Log, step: int, pairs: bool) -
 
 @kernel
 def fill_moments(
-    layout: Layout, state: State, log: Log, step: Ints, sender: Nodes, out: Floats, log_scale: Floats
+    layout: SlotLayout, state: PassState, log: Updates, step: Ints, sender: Nodes, out: Floats, log_scale: Floats
 ) -> None:
     """Add to ``out[g] * exp(log_scale[g])`` the moments of each group. Calls take whole steps, ascending."""
     for group in range(step.size):

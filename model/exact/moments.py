@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from remscale.features.arrays import Floats, offsets_of, pair_code, run_starts
-from remscale.features.change_log import ChangeLog
-from remscale.features.pair_index import group_by
-from remscale.features.risk_sets import RiskSets
+from remscale.features.grouping import group_by
+from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.terms import Term
 from remscale.features.terms.base import TooManyChanges
-from remscale.features.whole_sets import Groups, WholeSets
+from remscale.features.whole_sets.change_log import ChangeLog
+from remscale.features.whole_sets.sweep import TiedCases, WholeSets
 from remscale.model.exact import kernels
-from remscale.model.exact.coding import Coding
-from remscale.pipeline.execution import in_threads
+from remscale.model.linear_design import LinearDesign
+from remscale.pipeline.runtime.executor import Threads
 
 _SCOPES = ("sender", "receiver", "sparse")
 _BATCH_CELLS = 2**20
@@ -35,7 +35,7 @@ class Moments(NamedTuple):
     log_scale: Floats
 
 
-def _batches(groups: Groups, width: int, at_least: int = 1) -> Iterator[Moments]:
+def _batches(groups: TiedCases, width: int, at_least: int = 1) -> Iterator[Moments]:
     first = np.flatnonzero(run_starts(groups.step))
     first = first[run_starts(first // max(1, min(_BATCH_CELLS // width**2, groups.step.size // at_least)))]
     for start, stop in pairwise([*first, groups.step.size]):
@@ -49,18 +49,18 @@ class SweptMoments:
     jump_cells = 0.0
 
     def __init__(
-        self, risk: RiskSets, terms: Mapping[str, Term], coding: Coding, groups: Groups, origin: Floats
+        self, risk: RiskSet, terms: Mapping[str, Term], design: LinearDesign, groups: TiedCases, origin: Floats
     ) -> None:
         self._sets = WholeSets(risk, terms, groups.times)
-        self._coding, self._origin = coding, origin
+        self._design, self._origin = design, origin
 
-    def __call__(self, coefficients: Floats, groups: Groups) -> Iterator[Moments]:
+    def __call__(self, coefficients: Floats, groups: TiedCases) -> Iterator[Moments]:
         shifted = np.flatnonzero(self._origin)
         for batch in _batches(groups, coefficients.size + 1):
             members = zip(groups.step[batch.groups], groups.sender[batch.groups], strict=True)
             for place, (step, sender) in enumerate(members):
                 for block in self._sets.blocks(step, sender):
-                    rows = self._coding.matrix(block.statistics, groups.times[step], lead=1)
+                    rows = self._design.matrix(block.statistics, groups.times[step], lead=1)
                     rows[1 + shifted] -= self._origin[shifted, None]
                     rows[:, ~block.allowed] = 0
                     score = np.where(block.allowed, coefficients @ rows[1:], -np.inf)
@@ -78,16 +78,16 @@ class CarriedMoments:
     method = "cached"
 
     def __init__(
-        self, risk: RiskSets, terms: Mapping[str, Term], coding: Coding, groups: Groups, origin: Floats
+        self, risk: RiskSet, terms: Mapping[str, Term], design: LinearDesign, groups: TiedCases, origin: Floats
     ) -> None:
-        if any(len(effect.factors) > 1 for effect in coding.effects):
+        if any(len(effect.factors) > 1 for effect in design.products):
             raise TooManyChanges
         if risk.fixed_sender and any(term.drifts for term in terms.values()):
             raise TooManyChanges
         log = ChangeLog(risk, terms, groups.times)
         n_nodes = log.n_nodes
         part = np.concatenate(
-            [[_SCOPES.index(log.scopes[effect.label])] * len(effect.names) for effect in coding.effects]
+            [[_SCOPES.index(log.scopes[effect.label])] * len(effect.names) for effect in design.products]
         )
         # The kernel wants the constant, then the columns of each scope together.
         self._column = np.r_[0, 1 + np.argsort(np.argsort(part, kind="stable"))]
@@ -97,18 +97,18 @@ class CarriedMoments:
             (track.step, k * n_nodes + track.member, 0, track.values[0])
             for k, track in enumerate(log.at_risk[scope] for scope in _SCOPES)
         ]
-        if sum(log.tracks[e.label].step.size * len(e.names) for e in coding.effects) > risk.history.most_changes:
+        if sum(log.tracks[e.label].step.size * len(e.names) for e in design.products) > risk.history.most_changes:
             raise TooManyChanges
-        for effect, rows in zip(coding.effects, coding.rows, strict=True):
+        for effect, rows in zip(design.products, design.rows, strict=True):
             track = log.tracks.pop(effect.label)
-            values = effect.fill({effect.label: track.values}, np.empty((len(effect.names), track.step.size)))
+            values = effect.columns({effect.label: track.values})
             for column, row in enumerate(values, rows.start):
                 target = part[column] * n_nodes + track.member
                 changes.append((track.step, target.astype(np.int32), self._column[1 + column], row - origin[column]))
         steps, targets, columns, new_values = zip(*changes, strict=True)
         step, target = np.concatenate(steps), np.concatenate(targets).astype(np.int32)
         order = np.argsort(pair_code(step, target), kind="stable")
-        self._log = kernels.Log(
+        self._log = kernels.Updates(
             offsets_of(np.bincount(step, minlength=groups.times.size)),
             target[order],
             np.repeat(np.array(columns, np.int32), [len(part) for part in steps])[order],
@@ -118,16 +118,17 @@ class CarriedMoments:
         self._workers, self._n_groups = risk.history.resources.workers, groups.step.size
         self.cells = self._count_cells(groups, risk.fixed_sender)
         # The work of summing afresh, which is the price of skipping steps.
-        self.jump_cells = float(2 * n_nodes + (not risk.fixed_sender) * log.slot_ends.shape[1]) * self._column.size
+        n_slots = 0 if risk.fixed_sender else log.slot_ends.shape[1]
+        self.jump_cells = float(2 * n_nodes + n_slots) * self._column.size
 
-    def _count_cells(self, groups: Groups, fixed_sender: bool) -> float:
+    def _count_cells(self, groups: TiedCases, fixed_sender: bool) -> float:
         """Estimate the work of a pass: each line is taken at half of its final length."""
         lengths = np.diff(self._layout.line_offsets).ravel()
         target = self._log.target[run_starts(self._log.target)]
         lines = groups.sender if fixed_sender else target[target < lengths.size]
         return float(lengths[lines].sum() / 2 + target.size) * self._column.size
 
-    def __call__(self, coefficients: Floats, groups: Groups) -> Iterator[Moments]:
+    def __call__(self, coefficients: Floats, groups: TiedCases) -> Iterator[Moments]:
         """Threads take batches in turn, each skipping those of the others, if that is cheap beside a batch."""
         width, own = self._column.size, threading.local()
         n_batches = max(_BATCHES_PER_THREAD * self._workers, groups.step.size * width**2 // _BATCH_CELLS)
@@ -141,12 +142,14 @@ class CarriedMoments:
             kernels.fill_moments(self._layout, own.state, self._log, step, sender, batch.matrix, batch.log_scale)
             return batch._replace(matrix=batch.matrix[:, self._column[:, None], self._column])
 
-        return in_threads(fill, _batches(groups, width, n_batches if threaded else 1), threaded * self._workers)
+        return Threads(self._workers if threaded else 0).stream(
+            fill, _batches(groups, width, n_batches if threaded else 1)
+        )
 
-    def _start(self, coefficients: Floats) -> kernels.State:
+    def _start(self, coefficients: Floats) -> kernels.PassState:
         layout, width = self._layout, self._column.size
         n_nodes, n_slots = layout.line_offsets.shape[1] - 1, layout.ends.shape[1]
-        state = kernels.State(
+        state = kernels.PassState(
             coefficients=np.r_[0.0, coefficients][np.argsort(self._column)],
             taken=np.zeros(1, np.int64),
             node=np.zeros((n_nodes, layout.bounds[kernels.PAIR])),
@@ -166,7 +169,7 @@ class CarriedMoments:
         return state
 
 
-def _arrange(log: ChangeLog, bounds: np.ndarray) -> kernels.Layout:
+def _arrange(log: ChangeLog, bounds: np.ndarray) -> kernels.SlotLayout:
     ends = log.slot_ends
     offsets, orders = map(np.stack, zip(*(group_by(end, log.n_nodes) for end in ends), strict=True))
     place, line_columns = np.empty_like(orders), np.zeros((2, bounds[-1]), np.int64)
@@ -175,4 +178,4 @@ def _arrange(log: ChangeLog, bounds: np.ndarray) -> kernels.Layout:
         columns = np.r_[0, bounds[1 - side] : bounds[2 - side], bounds[2] : bounds[3]]
         line_columns[side, : columns.size] = columns
     partner = np.stack([ends[1 - side][orders[side]] for side in range(2)])
-    return kernels.Layout(bounds, line_columns, offsets, partner, place, ends)
+    return kernels.SlotLayout(bounds, line_columns, offsets, partner, place, ends)

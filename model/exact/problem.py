@@ -3,25 +3,26 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from remscale.data_specs.effects import statistics_of
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.sample import Sample
+from remscale.data_specs.formula import statistics_of
+from remscale.data_specs.settings.sample import Sample
 from remscale.features.arrays import offsets_of
-from remscale.features.history import History
-from remscale.features.risk_sets import Cases, RiskSets
-from remscale.features.terms import build_term, check_terms
+from remscale.features.history.history import History
+from remscale.features.risk_sets.cases import Cases, iter_cases
+from remscale.features.risk_sets.kinds import risk_set_of
+from remscale.features.terms import build_terms, check_terms
 from remscale.features.terms.base import TooManyChanges
-from remscale.features.whole_sets import Groups, statistics_at
-from remscale.model.exact.coding import Coding
+from remscale.features.whole_sets.sweep import TiedCases, statistics_at
 from remscale.model.exact.moments import CarriedMoments, SweptMoments
+from remscale.model.linear_design import LinearDesign
 
 MAX_EVENTS = 5_000_000
 MAX_CELLS = 10**10  # members visited in one pass, times columns
-_LONG_PASS_CELLS = 2 * 10**7
+_LONG_PASS_CELLS = 2 * 10**7  # about a tenth of a second
 _PILOT_STRETCHES, _PILOT_ONE_IN = 4, 32
 _INSTEAD = 'Use kind = "linear", which samples controls, or a shorter period.'
 
@@ -30,51 +31,51 @@ class TooLarge(InputError):
     """An exact fit would take too long."""
 
 
-class Problem:
+class ExactProblem:
     """The modelled events, their columns, and the means to sum over their risk sets."""
 
     def __init__(self, history: History, sample: Sample, entries: Sequence[str]) -> None:
         statistics = statistics_of(entries)
         check_terms(statistics, sample.plugins)
-        self.risk = risk = RiskSets(history, sample)
-        terms = {statistic: build_term(statistic, history) for statistic in statistics}
-        coding = Coding.plan(entries, terms)
+        self.risk = risk = risk_set_of(history, sample)
+        terms = build_terms(statistics, history)
+        design = LinearDesign.of(entries, terms)
         pieces: list[Cases] = []
-        for piece in risk.iter_cases():
+        for piece in iter_cases(risk):
             pieces.append(piece)
-            if sum(piece.time.size for piece in pieces) * max(1, len(coding.names) / 10) > MAX_EVENTS:
+            if sum(piece.time.size for piece in pieces) * max(1, len(design.names) / 10) > MAX_EVENTS:
                 raise TooLarge(
                     f"An exact fit takes at most {MAX_EVENTS:,} modelled events, and fewer with over ten "
                     f"coefficients. {_INSTEAD}"
                 )
         self.cases = cases = Cases._make(map(np.concatenate, zip(*pieces, strict=True)))
-        self.groups = groups = Groups.of(cases, risk)
-        self.history_only = history.network.n_events - cases.time.size
+        self.groups = groups = TiedCases.of(cases, risk)
+        self.history_only = history.events.count - cases.time.size
 
-        of_cases = statistics_at(terms, cases.sender, cases.receiver, cases.time)
-        self.coding = coding = coding.placed(of_cases, cases.time)
-        columns = coding.matrix(of_cases, cases.time).T
+        of_cases = statistics_at(terms, cases.candidates)
+        self.design = design = design.placed(of_cases, cases.time)
+        columns = design.matrix(of_cases, cases.time).T
         del of_cases
         # Second moments about a distant zero would lose the variance. A whole number keeps counts exact,
         # and a sparse term is measured from its background, which most pairs then need not store.
         self.origin = np.round(np.median(columns, axis=0))
-        for effect, rows in zip(coding.effects, coding.rows, strict=True):
+        for effect, rows in zip(design.products, design.rows, strict=True):
             if not np.isfinite(columns[:, rows]).all():
                 raise InputError(f"Term {effect.label!r} has values that are not finite. Correct or remove it.")
             if (term := terms.get(effect.label)) and term.scope == "sparse":
                 background = {effect.label: np.full((len(term.elements) or 1, 1), term.background)}
-                self.origin[rows] = effect.fill(background, np.empty((len(effect.names), 1)))[:, 0]
+                self.origin[rows] = effect.columns(background)[:, 0]
         self.columns = columns - self.origin  # (events, columns)
 
-        self.cells = float(groups.size.sum(dtype=float)) * (len(coding.names) + 1)
+        self.cells = float(groups.size.sum(dtype=float)) * (len(design.names) + 1)
         carried = None
         with suppress(TooManyChanges):
-            carried = CarriedMoments(risk, terms, coding, groups, self.origin)
+            carried = CarriedMoments(risk, terms, design, groups, self.origin)
             self.cells = carried.cells
         if self.cells > MAX_CELLS:
             swept = [
                 effect.label
-                for effect in coding.effects
+                for effect in design.products
                 if effect.label not in terms or terms[effect.label].scope == "dense" or terms[effect.label].drifts
             ]
             reason = f", since {', '.join(swept)} can change for every member at every event" if swept else ""
@@ -82,7 +83,7 @@ class Problem:
                 f"An exact fit would visit {self.cells:.1e} values in each pass{reason}. "
                 f"The limit is {MAX_CELLS:.0e}. {_INSTEAD}"
             )
-        self.moments = carried or SweptMoments(risk, terms, coding, groups, self.origin)
+        self.moments = carried or SweptMoments(risk, terms, design, groups, self.origin)
 
     def pilot(self) -> Self | None:
         """Give the problem of a few short stretches from all over the period, if a whole pass is long."""
@@ -92,27 +93,27 @@ class Problem:
         kept = groups.step * slices // n_steps % _PILOT_ONE_IN == _PILOT_ONE_IN // 2
         counts = np.diff(groups.offsets)
         other = copy(self)
-        other.groups = Groups(
+        other.groups = TiedCases(
             groups.times, groups.step[kept], groups.sender[kept], offsets_of(counts[kept]), groups.size[kept]
         )
         other.columns = self.columns[np.repeat(kept, counts)]
         return other
 
-    def counts(self) -> dict[str, object]:
+    def counts(self) -> dict[str, Any]:
         """Give the part of a summary that Cox and Aalen share."""
         return {
             "events_modelled": self.cases.time.size,
             "history_only": self.history_only,
             "largest_risk_set": int(self.groups.size.max()),
             "method": self.moments.method,
-            "time_origin": self.coding.time_origin,
+            "time_origin": self.design.time_origin,
         }
 
     def notes(self) -> list[str]:
         """Say what a reader of the coefficients needs to know about the columns and the settings."""
         notes = []
-        if (origin := self.coding.time_origin) is not None:
-            moment = self.risk.history.network.clock.spell(origin)
+        if (origin := self.design.time_origin) is not None:
+            moment = self.risk.history.facts.clock.spell(origin)
             notes.append(f"In products with time, time counts from {moment}, the median event's.")
         if self.risk.sample.controls > 1:
             notes.append(

@@ -19,11 +19,11 @@ decided over all files, in ``pipeline/attributes.py``.
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from remscale.data_specs.spelling import Spelling
-from remscale.data_specs.study import Data
-from remscale.data_specs.tables import RECEIVES, SENDS
-from remscale.pipeline.ids import MISSING_SQL
+from remscale.data_specs.schemas import RECEIVES, SENDS
+from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.spelling import Spelling
 from remscale.pipeline.readers.findings import Findings
+from remscale.pipeline.readers.ids import MISSING_SQL
 
 NUMBER = "number:"
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from remscale.data_specs.study import Data
-from remscale.pipeline.ingest import ingest
+from remscale.data_specs.settings.data import Data
+from remscale.pipeline.ingest.update import ingest
 from remscale.pipeline.resources import Resources
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"

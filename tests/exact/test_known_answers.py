@@ -7,8 +7,8 @@ import pytest
 from real_networks import DATA, NIPS, ONE, hep_th, irvine, irvine_50, needs_data
 
 from remscale.data_specs.model import Model
-from remscale.data_specs.sample import Sample
-from remscale.features.build import build_shards
+from remscale.data_specs.settings.sample import Sample
+from remscale.features.shards.build import build_shards
 from remscale.model.exact.fitting import fit_exact
 from remscale.model.sampled import fit_sampled
 
@@ -47,14 +47,14 @@ def test_hep_th_matches_brute_force(tmp_path):
 
 
 def test_on_irvine_counter_matching_halves_an_error_and_more_controls_near_the_exact_fit(tmp_path):
-    network = irvine(tmp_path / "store")
+    store = irvine(tmp_path / "store")
     terms = tuple(f"log1p({term})" for term in ("sender_outdegree", "receiver_indegree", "reciprocity"))
-    exact = fit_exact(network, None, Sample(), Model(kind="cox", terms=terms), ONE).summary()["coefficients"]
+    exact = fit_exact(store, None, Sample(), Model(kind="cox", terms=terms), ONE).summary()["coefficients"]
     gap, se = {}, {}
     for design in (None, "partners"):
         for controls in (1, 30):
             sample = Sample(controls=controls, counter_match=design)
-            shards = build_shards(network, None, sample, terms, tmp_path / "shards", ONE)
+            shards = build_shards(store, None, sample, terms, tmp_path / "shards", ONE)
             found = fit_sampled(shards, Model(kind="linear", terms=terms), ONE).summary()["coefficients"]
             gap[design, controls] = np.linalg.norm([found[t]["estimate"] - exact[t]["estimate"] for t in terms])
             se[design, controls] = found["log1p(reciprocity)"]["se"]

@@ -4,13 +4,13 @@ from real_networks import ONE
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import Model
-from remscale.data_specs.sample import Sample
-from remscale.data_specs.study import Data
-from remscale.features.build import build_shards
+from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.sample import Sample
+from remscale.features.shards.build import build_shards
 from remscale.features.simulation import simulate
 from remscale.model.exact.fitting import fit_exact
 from remscale.model.sampled import fit_sampled
-from remscale.pipeline.ingest import ingest
+from remscale.pipeline.ingest.update import ingest
 
 
 @pytest.mark.parametrize("scale", [1, 0])
@@ -18,13 +18,13 @@ def test_exact_uniform_and_counter_matched_fits_recover_the_truth(tmp_path, scal
     truth = {"any(reciprocity)": 1.5 * scale, "log1p(receiver_indegree)": 0.4 * scale, "sender.x": -scale}
     attributes = {"x": np.linspace(0, 1, 50), "unused": np.ones(50)}
     events, nodes = simulate(truth, n_nodes=50, n_events=1500, attributes=attributes)
-    network, terms = (
+    store, terms = (
         ingest(Data(source=events, nodes=nodes, network="repeated"), tmp_path / "store", ONE),
         tuple(truth),
     )
-    fits = [fit_exact(network, None, Sample(), Model(kind="cox", terms=terms), ONE)]
+    fits = [fit_exact(store, None, Sample(), Model(kind="cox", terms=terms), ONE)]
     for design in (None, "partners"):
-        shards = build_shards(network, None, Sample(controls=3, counter_match=design), terms, tmp_path / "shards", ONE)
+        shards = build_shards(store, None, Sample(controls=3, counter_match=design), terms, tmp_path / "shards", ONE)
         fits.append(fit_sampled(shards, Model(kind="linear", terms=terms), ONE))
     for fit in fits:
         for term, row in fit.summary()["coefficients"].items():
@@ -38,9 +38,9 @@ def test_aalen_recovers_varying_coefficients_within_its_bands(tmp_path):
         "transitivity": lambda t: 0.002 * (1 - t / 100),
     }
     events, nodes = simulate(truth, n_nodes=90, end=100, baseline=0.001, kind="aalen", network="first-contact")
-    network = ingest(Data(source=events, nodes=nodes, network="first-contact"), tmp_path, ONE)
-    assert network.n_events == events.num_rows
-    curves = fit_exact(network, None, Sample(), Model(kind="aalen", terms=tuple(truth)), ONE).smoothed()
+    store = ingest(Data(source=events, nodes=nodes, network="first-contact"), tmp_path, ONE)
+    assert store.n_events == events.num_rows
+    curves = fit_exact(store, None, Sample(), Model(kind="aalen", terms=tuple(truth)), ONE).smoothed()
     inside = []
     for term, coefficient in truth.items():
         x, lower, upper = (curves[key][curves["term"] == term] for key in ("x", "lower", "upper"))

@@ -10,11 +10,11 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from remscale.data_specs.sample import Sample
-from remscale.data_specs.study import Data
-from remscale.features.build import build_shards
+from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.sample import Sample
+from remscale.features.shards.build import build_shards
 from remscale.features.vectors.own import own_vectors
-from remscale.pipeline.ingest import ingest
+from remscale.pipeline.ingest.update import ingest
 from remscale.pipeline.resources import Resources
 
 ONE = Resources(workers=1)
@@ -122,15 +122,15 @@ class Stream:
         )
         return ingest(data, root / "store", ONE, partition_events=partition_events)
 
-    def store_vectors(self, network, root):
+    def store_vectors(self, store, root):
         known = np.flatnonzero(~np.isnan(self.vectors[:, 0]))
         table = {"id": [f"n{i}" for i in known], **{f"v{j}": self.vectors[known, j] for j in range(3)}}
-        return own_vectors(pa.table(table), network, root / "vectors", ONE)
+        return own_vectors(pa.table(table), store, root / "vectors", ONE)
 
     def shards(self, root, statistics, resources=ONE, vectors=False, **options):
-        network = self.store(root, **options)
-        vectors = self.store_vectors(network, root) if vectors else None
-        return network, build_shards(network, vectors, self.sample, tuple(statistics), root / "shards", resources)
+        store = self.store(root, **options)
+        vectors = self.store_vectors(store, root) if vectors else None
+        return store, build_shards(store, vectors, self.sample, tuple(statistics), root / "shards", resources)
 
     def present(self, node, t):
         strict = (self.kind == "citation" and not self.same_time) or self.inferred
@@ -282,9 +282,9 @@ def make_stream(
     )
 
 
-def read_rows(network, shards):
+def read_rows(store, shards):
     """Read all shards, with nodes as the stream numbers them and per-member arrays as (members, events)."""
-    number = np.array([int(name[1:]) for name in network.nodes("id").to_pylist()])
+    number = np.array([int(name[1:]) for name in store.nodes("id").to_pylist()])
     names = ["event", "time", "cluster", "risk_set_size", "n_members", "sender", "receiver", "offset"]
     names += [column.name for column in shards.columns]
     groups = [shards.read(group, names) for group in shards.groups]

@@ -8,13 +8,14 @@ from scipy import stats
 from stream_twin import ONE, SETTINGS, make_stream, read_rows
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.sample import Sample
-from remscale.data_specs.study import Data
-from remscale.features.build import build_shards
-from remscale.features.history import History
-from remscale.features.risk_sets import RiskSets
-from remscale.features.sampling import Sampler
-from remscale.pipeline.ingest import ingest
+from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.sample import Sample
+from remscale.features.history.history import History
+from remscale.features.risk_sets.cases import iter_cases
+from remscale.features.risk_sets.kinds import risk_set_of
+from remscale.features.sampling.proposals import proposal_for
+from remscale.features.shards.build import build_shards
+from remscale.pipeline.ingest.update import ingest
 
 DESIGNS = [
     (setting, design)
@@ -35,13 +36,13 @@ def inside(stream, pair, t):
 @pytest.mark.parametrize("controls", [1, 6, 400])
 @pytest.mark.parametrize(("setting", "design"), DESIGNS)
 def test_members_are_distinct_at_risk_and_rightly_weighted(stored, setting, design, controls):
-    stream, network = stored(setting)
+    stream, store = stored(setting)
     stream = replace(stream, sample=replace(stream.sample, controls=controls, counter_match=design))
-    risk = RiskSets(History(network), stream.sample)
-    number = np.array([int(name[1:]) for name in network.nodes("id").to_pylist()])
+    risk = risk_set_of(History.of(store), stream.sample)
+    number = np.array([int(name[1:]) for name in store.nodes("id").to_pylist()])
     found = []
-    for cases in risk.iter_cases():
-        members = Sampler(risk).draw(cases)
+    for cases in iter_cases(risk):
+        members = proposal_for(risk).draw(cases)
         for i, t in enumerate(cases.time):
             size = members.n_members[i]
             pairs = list(zip(number[members.sender[i]], number[members.receiver[i]], strict=True))
@@ -75,13 +76,13 @@ def stored(tmp_path_factory):
 
 @pytest.mark.parametrize(("setting", "design"), DESIGNS)
 def test_controls_are_uniform_within_their_stratum(stored, setting, design):
-    stream, network = stored(setting)
+    stream, store = stored(setting)
     stream = replace(stream, sample=replace(stream.sample, controls=3, counter_match=design))
-    risk = RiskSets(History(network), stream.sample)
-    number = np.array([int(name[1:]) for name in network.nodes("id").to_pylist()])
-    cases = next(risk.iter_cases())
+    risk = risk_set_of(History.of(store), stream.sample)
+    number = np.array([int(name[1:]) for name in store.nodes("id").to_pylist()])
+    cases = next(iter_cases(risk))
     cases = cases.take(np.full(20_000, cases.time.size - 1))._replace(event=np.arange(20_000))
-    members, t = Sampler(risk).draw(cases), cases.time[0]
+    members, t = proposal_for(risk).draw(cases), cases.time[0]
     case = number[cases.sender[0]], number[cases.receiver[0]]
     drawn = Counter(zip(number[members.sender[:, 1:]].ravel(), number[members.receiver[:, 1:]].ravel(), strict=True))
     tested = 0
@@ -96,11 +97,11 @@ def test_controls_are_uniform_within_their_stratum(stored, setting, design):
 def test_identical_events_draw_their_own_controls_and_the_seed_matters(tmp_path):
     events = pa.table({"sender": ["n0"] * 4000, "receiver": ["n1"] * 4000, "time": [1.0] * 4000})
     nodes = pa.table({"id": [f"n{i}" for i in range(41)]})
-    network = ingest(Data(source=events, nodes=nodes, network="repeated"), tmp_path / "store", ONE)
+    store = ingest(Data(source=events, nodes=nodes, network="repeated"), tmp_path / "store", ONE)
     drawn = []
     for seed in (0, 1):
         sample = Sample(seed=seed, receiver_choice=True)
-        rows = read_rows(network, build_shards(network, None, sample, ("inertia",), tmp_path / "shards", ONE))
+        rows = read_rows(store, build_shards(store, None, sample, ("inertia",), tmp_path / "shards", ONE))
         assert len(set(rows["event"])) == 4000
         assert stats.chisquare(np.bincount(rows["receiver"][1])[2:]).pvalue > 1e-4
         drawn.append(rows["receiver"][1])
@@ -113,16 +114,16 @@ def test_filters_choose_the_modelled_events_and_leave_the_history_whole(tmp_path
     category = rng.choice(["examiner", "applicant"], 3000)
     events = {"sender": [f"n{i}" for i in sender], "receiver": [f"n{i}" for i in receiver]}
     events |= {"time": np.arange(3000.0), "category": category, "cluster": np.arange(3000) // 10}
-    network = ingest(Data(source=pa.table(events), network="repeated"), tmp_path / "store", ONE)
+    store = ingest(Data(source=pa.table(events), network="repeated"), tmp_path / "store", ONE)
     sample = Sample(categories=("examiner",), sender_share=0.3)
-    shards = build_shards(network, None, sample, ("receiver_indegree",), tmp_path / "shards", ONE)
-    rows = read_rows(network, shards)
+    shards = build_shards(store, None, sample, ("receiver_indegree",), tmp_path / "shards", ONE)
+    rows = read_rows(store, shards)
     chosen, at = set(rows["sender"][0]), rows["time"].astype(int)
     assert 40 < len(chosen) < 80 and set(rows["sender"][1][rows["sender"][1] < 200]) <= chosen
     assert at.tolist() == [i for i in range(3000) if sender[i] in chosen and category[i] == "examiner"]
     assert rows["receiver_indegree"][0].tolist() == [(receiver[:i] == receiver[i]).sum() for i in at]
     assert len(set(rows["cluster"])) == len(set(at // 10))
-    assert shards.history_only == 3000 - at.size
+    assert shards.manifest.history_only == 3000 - at.size
 
 
 def test_a_study_that_models_nothing_is_stopped(tmp_path):

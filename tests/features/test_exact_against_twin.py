@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from copy import copy
+from types import SimpleNamespace
 
 import exact_twin as twin
 import numpy as np
@@ -11,13 +12,14 @@ from stream_twin import ONE, SETTINGS, make_stream
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import Model
-from remscale.features.history import History
+from remscale.features.history.history import History
 from remscale.model.exact import moments as exact_moments
 from remscale.model.exact import problem as exact_problem
 from remscale.model.exact.cox import fit_cox, partial_likelihood
 from remscale.model.exact.fitted import AalenFit, CoxFit
 from remscale.model.exact.fitting import exact_is_affordable, fit_exact
-from remscale.model.exact.problem import Problem
+from remscale.model.exact.problem import ExactProblem
+from remscale.model.linear_design import Factor, LinearDesign, Product
 from remscale.pipeline.resources import Resources
 
 TERMS = {
@@ -59,11 +61,11 @@ def stored(tmp_path_factory):
 
 @pytest.mark.parametrize(("setting", "terms"), CASES)
 def test_the_partial_likelihood_equals_brute_force_however_large_the_coefficients(stored, setting, terms):
-    stream, network = stored(setting)
-    problem = Problem(History(network), stream.sample, TERMS[terms])
+    stream, store = stored(setting)
+    problem = ExactProblem(History.of(store), stream.sample, TERMS[terms])
     swept = terms == "dense" or (terms == "decay" and problem.risk.fixed_sender)
     assert problem.moments.method == ("sweep" if swept else "cached")
-    groups = twin.expand(stream, problem.coding.names)
+    groups = twin.expand(stream, problem.design.names)
     spread = np.vstack([x for _, x, _ in groups]).std(axis=0) + 0.1
     for seed, scale in enumerate([0, 0.3, 3, 10, 10, 25]):
         beta = np.random.default_rng(seed).normal(size=spread.size) * scale / spread
@@ -76,8 +78,8 @@ def test_the_partial_likelihood_equals_brute_force_however_large_the_coefficient
 @pytest.mark.parametrize("setting", ["citation", "repeated", "first contact", "receiver choice"])
 @pytest.mark.parametrize("terms", ["nodes", "dense"])
 def test_cox_finds_the_maximum_and_its_errors(stored, setting, terms):
-    stream, network = stored(setting)
-    summary = fit_exact(network, None, stream.sample, Model(kind="cox", terms=tuple(TERMS[terms])), ONE).summary()
+    stream, store = stored(setting)
+    summary = fit_exact(store, None, stream.sample, Model(kind="cox", terms=tuple(TERMS[terms])), ONE).summary()
     coefficients = summary["coefficients"].values()
     beta = np.array([row["estimate"] for row in coefficients])
     log_likelihood, residuals, information = twin.cox(twin.expand(stream, summary["coefficients"]), beta)
@@ -89,7 +91,7 @@ def test_cox_finds_the_maximum_and_its_errors(stored, setting, terms):
     if setting in ("citation", "receiver choice"):
         sender = np.array([s for _, s, _ in stream.modelled()])
         sums = np.array([residuals[sender == s].sum(axis=0) for s in set(sender)]) @ covariance
-        expected = np.sqrt(np.diag(sums.T @ sums) * len(sums) / (len(sums) - 1))
+        expected = np.sqrt(np.diag(sums.T @ sums))  # as in coxph, with no small-sample factor
         assert_allclose([row["cluster_se"] for row in coefficients], expected, rtol=1e-6)
 
 
@@ -98,8 +100,8 @@ def test_cox_finds_the_maximum_and_its_errors(stored, setting, terms):
     [case for case in CASES if not (case[0].startswith("citation") and case[1] in ("pairs", "decay"))],
 )
 def test_aalen_equals_least_squares_on_the_expanded_table(stored, setting, terms):
-    stream, network = stored(setting)
-    fit = fit_exact(network, None, stream.sample, Model(kind="aalen", terms=tuple(TERMS[terms])), ONE)
+    stream, store = stored(setting)
+    fit = fit_exact(store, None, stream.sample, Model(kind="aalen", terms=tuple(TERMS[terms])), ONE)
     increments, variances = twin.aalen(twin.expand(stream, fit.names[1:]))
     assert_allclose(fit.increments, increments, rtol=1e-6, atol=1e-8)
     assert_allclose(fit.variances, variances, rtol=1e-6, atol=1e-8)
@@ -115,10 +117,10 @@ def test_threads_and_a_pilot_that_skip_steps_equal_brute_force(stored, setting, 
     monkeypatch.setattr(exact_problem, "_LONG_PASS_CELLS", 0)
     monkeypatch.setattr(exact_problem, "_PILOT_ONE_IN", 3)
     monkeypatch.setattr(exact_moments, "_THREADED_CELLS", 0)
-    stream, network = stored(setting)
-    problem = Problem(History(network, None, Resources(workers=3)), stream.sample, TERMS[terms])
+    stream, store = stored(setting)
+    problem = ExactProblem(History.of(store, None, Resources(workers=3)), stream.sample, TERMS[terms])
     problem.moments.jump_cells = 0
-    groups = twin.expand(stream, problem.coding.names)
+    groups = twin.expand(stream, problem.design.names)
     beta = 0.3 / (np.vstack([x for _, x, _ in groups]).std(axis=0) + 0.1)
     expected = twin.cox(groups, beta)[1]
     assert_allclose(partial_likelihood(problem, beta).residuals, expected, atol=1e-8)
@@ -133,9 +135,9 @@ def test_threads_and_a_pilot_that_skip_steps_equal_brute_force(stored, setting, 
 
 def test_vector_products_share_one_indicator_of_a_missing_vector(tmp_path):
     stream = make_stream("repeated")
-    network = stream.store(tmp_path)
+    store = stream.store(tmp_path)
     model = Model(kind="cox", terms=("vector_product", "inertia:time"))
-    fit = fit_exact(network, stream.store_vectors(network, tmp_path), stream.sample, model, ONE)
+    fit = fit_exact(store, stream.store_vectors(store, tmp_path), stream.sample, model, ONE)
     names = [f"vector_product[v{j}]" for j in range(3)]
     assert list(fit.summary()["coefficients"]) == [*names, "missing(vector_product)", "inertia:time"]
     columns = [*names, "missing(vector_product[v0])", "inertia:time"]
@@ -144,8 +146,8 @@ def test_vector_products_share_one_indicator_of_a_missing_vector(tmp_path):
 
 @pytest.mark.parametrize(("kind", "fit_class"), [("cox", CoxFit), ("aalen", AalenFit)])
 def test_a_saved_fit_gives_the_same_answers_without_numba(tmp_path, stored, kind, fit_class):
-    stream, network = stored("repeated")
-    fit = fit_exact(network, None, stream.sample, Model(kind=kind, terms=("inertia", "receiver.team")), ONE)
+    stream, store = stored("repeated")
+    fit = fit_exact(store, None, stream.sample, Model(kind=kind, terms=("inertia", "receiver.team")), ONE)
     fit.save(tmp_path / "fit")
     loaded = fit_class.load(tmp_path / "fit")
     assert loaded.summary() == json.loads(json.dumps(fit.summary(), allow_nan=False))
@@ -163,17 +165,9 @@ def test_a_saved_fit_gives_the_same_answers_without_numba(tmp_path, stored, kind
 def test_aalen_scores_with_earlier_events_only():
     times = np.arange(101.0)
     increments = np.c_[np.full(101, 2.0), np.where(times < 50, 1.0, 5.0)]
-    report = {"coefficients": {"baseline": {}, "x": {}}, "bandwidth": 20.0}
-    coding = exact_problem.Coding.from_json(
-        [
-            {
-                "label": "x",
-                "factors": [{"statistic": "x", "stored": ["x"], "levels": None}],
-                "may_be_missing": False,
-            }
-        ]
-    )
-    fit = AalenFit(coding, report, times, increments, np.ones((101, 2)))
+    report = SimpleNamespace(coefficients=["baseline", "x"], bandwidth=20.0)
+    design = LinearDesign([Product("x", (Factor("x", ("x",)),), may_be_missing=False)])
+    fit = AalenFit(design, report, times, increments, np.ones((101, 2)))
     # A sum over whole-numbered times stands in for the kernel's integral, to within a part in twenty.
     assert_allclose(fit.score({"x": np.ones(3)}, np.array([49.5, 90.5, 500.0])), [3, 7, 7], rtol=0.05)
     assert_allclose(fit.smoothed(np.array([0, 49.5, 100]))["estimate"], [2, 2, 2, 1, 3, 5], rtol=0.05)
@@ -181,21 +175,21 @@ def test_aalen_scores_with_earlier_events_only():
 
 @pytest.mark.parametrize("kind", ["cox", "aalen"])
 def test_a_term_that_cannot_be_estimated_is_named(stored, kind):
-    stream, network = stored("first contact")
+    stream, store = stored("first contact")
     with pytest.raises(InputError, match="'inertia' is constant"):
-        fit_exact(network, None, stream.sample, Model(kind=kind, terms=("reciprocity", "inertia")), ONE)
+        fit_exact(store, None, stream.sample, Model(kind=kind, terms=("reciprocity", "inertia")), ONE)
 
 
 def test_a_senders_own_term_is_refused_when_the_sender_is_fixed(stored):
-    stream, network = stored("receiver choice")
+    stream, store = stored("receiver choice")
     with pytest.raises(InputError, match=r"'log1p\(sender_outdegree\)' is constant"):
-        fit_exact(network, None, stream.sample, Model(kind="cox", terms=("log1p(sender_outdegree)", "inertia")), ONE)
+        fit_exact(store, None, stream.sample, Model(kind="cox", terms=("log1p(sender_outdegree)", "inertia")), ONE)
 
 
 def test_a_fit_past_the_limit_is_refused_and_points_to_sampling(stored, monkeypatch):
-    stream, network = stored("repeated")
-    assert exact_is_affordable(network, stream.sample, ("same(team)", "text_similarity"))
+    stream, store = stored("repeated")
+    assert exact_is_affordable(store, stream.sample, ("same(team)", "text_similarity"))
     monkeypatch.setattr(exact_problem, "MAX_CELLS", 1000)
-    assert not exact_is_affordable(network, stream.sample, ("same(team)",))
+    assert not exact_is_affordable(store, stream.sample, ("same(team)",))
     with pytest.raises(InputError, match=r'same\(team\) can change.*kind = "linear"'):
-        fit_exact(network, None, stream.sample, Model(kind="cox", terms=("same(team)", "inertia")), ONE)
+        fit_exact(store, None, stream.sample, Model(kind="cox", terms=("same(team)", "inertia")), ONE)

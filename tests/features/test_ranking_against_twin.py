@@ -9,15 +9,16 @@ from stream_twin import ONE, SETTINGS, make_stream
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import Model
-from remscale.data_specs.sample import Evaluate
-from remscale.features.history import History
-from remscale.features.risk_sets import Cases, RiskSets
+from remscale.data_specs.settings.sample import Evaluate
+from remscale.features.history.history import History
+from remscale.features.risk_sets.cases import Cases, iter_cases
+from remscale.features.risk_sets.kinds import risk_set_of
 from remscale.features.terms import build_term
-from remscale.model.evaluation.holdout import evaluate
-from remscale.model.evaluation.ranking import Scorer, _careful_log_lines, rank_cases
-from remscale.model.evaluation.result import Evaluation
 from remscale.model.exact.fitting import fit_exact
-from remscale.model.prediction import predict
+from remscale.model.ranking.evaluation import Evaluation
+from remscale.model.ranking.holdout import evaluate
+from remscale.model.ranking.prediction import predict
+from remscale.model.ranking.ranks import Scorer, _careful_log_lines, rank_cases
 
 NAMES = (
     "sender_outdegree",
@@ -32,9 +33,9 @@ NAMES = (
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_ranks_equal_brute_force_whether_factored_or_swept(tmp_path, setting):
     stream = make_stream(**SETTINGS[setting], seed=4)
-    risk = RiskSets(History(stream.store(tmp_path, partition_events=60)), stream.sample)
+    risk = risk_set_of(History.of(stream.store(tmp_path, partition_events=60)), stream.sample)
     terms = {name: build_term(name, risk.history) for name in NAMES}
-    cases = Cases._make(map(np.concatenate, zip(*risk.iter_cases(), strict=True)))
+    cases = Cases._make(map(np.concatenate, zip(*iter_cases(risk), strict=True)))
     groups = twin.expand(stream, NAMES)
     for beta in np.array([[1, 1, 2, -1, 0, 0], [0.3, -0.2, 1, 0.5, 0.1, -0.4], [9, 14, -30, 5, 1, 2]]):
 
@@ -62,12 +63,12 @@ def test_lines_that_would_cancel_or_overflow_equal_their_direct_sums(scale):
 @pytest.mark.parametrize("setting", ["citation", "repeated"])
 def test_evaluation_trains_before_the_split_and_ranks_after_it(tmp_path, setting):
     stream = make_stream(**SETTINGS[setting], seed=5)
-    network, model = (
+    store, model = (
         stream.store(tmp_path),
         Model(kind="cox", terms=("receiver_indegree", "shared_receivers")),
     )
-    result = evaluate(network, None, stream.sample, model, Evaluate(split=11.5), tmp_path / "scratch", ONE)
-    trained = fit_exact(network, None, replace(stream.sample, end=11), model, ONE)
+    result = evaluate(store, None, stream.sample, model, Evaluate(split=11.5), tmp_path / "scratch", ONE)
+    trained = fit_exact(store, None, replace(stream.sample, end=11), model, ONE)
     later = replace(stream, sample=replace(stream.sample, start=11.5))
     degrees = ["log1p(receiver_indegree)"] + ["log1p(sender_outdegree)"] * (setting == "repeated")
     expected = {
@@ -91,12 +92,12 @@ def test_evaluation_trains_before_the_split_and_ranks_after_it(tmp_path, setting
 
 @pytest.mark.parametrize(("term", "advice"), [("inertia(half_life=2)", "memory"), ("same(team)", "compare two")])
 def test_a_ranking_that_cannot_be_done_is_refused_before_the_fit(tmp_path, monkeypatch, term, advice):
-    monkeypatch.setattr("remscale.model.evaluation.ranking.MAX_CELLS", 10)
-    monkeypatch.setattr("remscale.features.history._BYTES_PER_CHANGE", ONE.memory_bytes // 10)
+    monkeypatch.setattr("remscale.model.ranking.ranks.MAX_CELLS", 10)
+    monkeypatch.setattr("remscale.features.history.history._BYTES_PER_CHANGE", ONE.memory_bytes // 10)
     stream = make_stream("repeated")
-    network, model = stream.store(tmp_path), Model(kind="linear", terms=(term,))
+    store, model = stream.store(tmp_path), Model(kind="linear", terms=(term,))
     with pytest.raises(InputError, match=advice):
-        evaluate(network, None, stream.sample, model, Evaluate(), tmp_path / "scratch", ONE)
+        evaluate(store, None, stream.sample, model, Evaluate(), tmp_path / "scratch", ONE)
     assert not (tmp_path / "scratch").exists()
 
 
@@ -123,32 +124,32 @@ def test_the_ranked_sample_depends_on_the_seed_and_not_on_the_partitions(tmp_pat
 )
 def test_prediction_gives_the_best_of_the_senders_risk_set(tmp_path, setting, term):
     stream = make_stream(**SETTINGS[setting])
-    network, names = (
+    store, names = (
         stream.store(tmp_path),
         ("receiver_indegree", "reciprocity", "pair.distance", term),
     )
-    fit = fit_exact(network, None, stream.sample, Model(kind="cox", terms=names), ONE)
+    fit = fit_exact(store, None, stream.sample, Model(kind="cox", terms=names), ONE)
     sender = int(np.flatnonzero(np.isinf(stream.exit))[0])
-    found = predict(fit, network, None, stream.sample, names, sender=f"n{sender}", time=6.5, k=4)
+    found = predict(fit, store, None, stream.sample, names, sender=f"n{sender}", time=6.5, k=4)
     members = [r for s, r in stream.risk_set(sender, 6.5) if s == sender]
     scores = {f"n{r}": fit.estimate @ [stream.value(name, sender, r, 6.5) for name in names] for r in members}
     assert found["rank"].tolist() == [1, 2, 3, 4] and len(members) > 4
     assert_allclose(found["score"], sorted(scores.values(), reverse=True)[:4])
     assert_allclose(found["score"], [scores[receiver] for receiver in found["receiver"]])
     with pytest.raises(InputError, match="No node has the id"):
-        predict(fit, network, None, stream.sample, names, sender="nobody")
+        predict(fit, store, None, stream.sample, names, sender="nobody")
 
 
 def test_a_new_node_is_scored_like_a_known_one_with_its_vector_and_classes(tmp_path):
     stream = make_stream(**SETTINGS["citation"])
-    network = stream.store(tmp_path)
-    vectors = stream.store_vectors(network, tmp_path)
+    store = stream.store(tmp_path)
+    vectors = stream.store_vectors(store, tmp_path)
     names = ("text_similarity", "class_jaccard", "vector_product", "receiver_year", "receiver.size", "broker")
-    fit = fit_exact(network, vectors, stream.sample, Model(kind="cox", terms=names), ONE)
-    known = predict(fit, network, vectors, stream.sample, names, sender="n8", time=20.0, k=99)
+    fit = fit_exact(store, vectors, stream.sample, Model(kind="cox", terms=names), ONE)
+    known = predict(fit, store, vectors, stream.sample, names, sender="n8", time=20.0, k=99)
     new = predict(
         fit,
-        network,
+        store,
         vectors,
         stream.sample,
         names,
@@ -160,4 +161,4 @@ def test_a_new_node_is_scored_like_a_known_one_with_its_vector_and_classes(tmp_p
     others = new["receiver"] != "n8"
     assert new["receiver"][others].tolist() == known["receiver"].tolist()
     assert_allclose(new["score"][others], known["score"])
-    assert predict(fit, network, vectors, stream.sample, names, classes=["Z9"], k=3)["rank"].size == 3
+    assert predict(fit, store, vectors, stream.sample, names, classes=["Z9"], k=3)["rank"].size == 3

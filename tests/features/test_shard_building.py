@@ -6,7 +6,8 @@ import pytest
 from distributed import LocalCluster
 from stream_twin import COUNTING, SETTINGS, assert_same_rows, make_stream, read_rows
 
-from remscale.features import build, history
+from remscale.features.history import events
+from remscale.features.shards import plan, writing
 from remscale.pipeline.resources import Resources
 
 STATISTICS = [name + options for name in COUNTING for options in ("(window=3)", "(half_life=5, weighted=true)")]
@@ -36,10 +37,10 @@ def test_rows_depend_on_neither_order_partitions_blocks_nor_workers(tmp_path, mo
     assert len(built[0].partitions) > 4
     assert_same_rows(read_rows(*built), expected)
 
-    monkeypatch.setattr(history, "CHUNK_EVENTS", 5)
-    monkeypatch.setattr(build, "CHUNK_EVENTS", 3)
-    monkeypatch.setattr(build, "_BATCH_MEMBERS", 8)
-    monkeypatch.setattr(build, "_CACHED_NODES", 0)
+    monkeypatch.setattr(events, "CHUNK_EVENTS", 5)
+    monkeypatch.setattr(plan, "CHUNK_EVENTS", 3)
+    monkeypatch.setattr(writing, "_BATCH_MEMBERS", 8)
+    monkeypatch.setattr(writing, "_CACHED_NODES", 0)
     assert_same_rows(read_rows(*stream.shards(tmp_path / "blocks", STATISTICS, partition_events=50)), expected)
 
 
@@ -48,19 +49,19 @@ def test_a_refresh_keeps_earlier_shards_and_equals_a_rebuild(tmp_path, setting):
     stream = make_stream(**SETTINGS[setting], side_tables=False, controls=2)
     _, before = stream.shards(tmp_path / "grown", STATISTICS, partition_events=12, until=11)
     written = {group.shard: before.snapshot.path(group.shard).stat().st_mtime_ns for group in before.groups}
-    network, after = stream.shards(tmp_path / "grown", STATISTICS, partition_events=12)
+    store, after = stream.shards(tmp_path / "grown", STATISTICS, partition_events=12)
     kept = [group.shard for group in after.groups if group.shard in written]
     assert len(kept) >= len(written) - 1 > 1
     assert all(after.snapshot.path(name).stat().st_mtime_ns == written[name] for name in kept)
-    assert_same_rows(read_rows(network, after), read_rows(*stream.shards(tmp_path / "fresh", STATISTICS)))
+    assert_same_rows(read_rows(store, after), read_rows(*stream.shards(tmp_path / "fresh", STATISTICS)))
 
 
 def test_a_refresh_starts_from_the_saved_state_and_reads_no_early_events(tmp_path, monkeypatch):
     stream = make_stream("repeated", side_tables=False)
     statistics = ["receiver_indegree", "sender_outdegree(half_life=2)", "time_since_received"]
     early, _ = stream.shards(tmp_path / "grown", statistics, partition_events=12, until=13)
-    read, original = [], history._read_events
-    monkeypatch.setattr(history, "_read_events", lambda *given: read.append(given[1].partition) or original(*given))
+    read, original = [], events._read_events
+    monkeypatch.setattr(events, "_read_events", lambda *given: read.append(given[1].partition) or original(*given))
     grown = read_rows(*stream.shards(tmp_path / "grown", statistics, partition_events=12))
     assert min(read) >= len(early.partitions) - 1 > 2
     assert_same_rows(grown, read_rows(*stream.shards(tmp_path / "fresh", statistics)))

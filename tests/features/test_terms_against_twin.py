@@ -4,19 +4,19 @@ import pytest
 from stream_twin import COUNTING, ONE, OPTIONS, OTHERS, SETTINGS, make_stream, read_rows
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.sample import Sample
-from remscale.data_specs.study import Data
-from remscale.features.build import build_shards
-from remscale.features.history import History
+from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.sample import Sample
+from remscale.features.history.history import History
+from remscale.features.shards.build import build_shards
 from remscale.features.terms import build_term, check_terms, needs_vectors
 from remscale.features.terms.base import TERMS
-from remscale.pipeline.ingest import ingest
+from remscale.pipeline.ingest.update import ingest
 
 COUNTS = [name + options for name in COUNTING for options in OPTIONS]
 
 
-def assert_equals_twin(stream, network, shards):
-    rows = read_rows(network, shards)
+def assert_equals_twin(stream, store, shards):
+    rows = read_rows(store, shards)
     times = np.broadcast_to(rows["time"], rows["receiver"].shape)
     members = list(zip(rows["sender"].ravel(), rows["receiver"].ravel(), times.ravel(), strict=True))
     for column in shards.columns:
@@ -57,7 +57,7 @@ def test_the_twin_covers_every_built_in_term():
 
 def test_a_term_lists_every_member_that_changes(tmp_path):
     stream = make_stream("repeated", n=16, n_events=70)
-    history = History(stream.store(tmp_path))
+    history = History.of(stream.store(tmp_path))
     sender, receiver = np.nonzero(~np.eye(stream.n, dtype=bool))
     query, times = (sender.astype(np.int32), receiver.astype(np.int32)), np.arange(3.5, 19)
     for statistic in [name + options for name in COUNTING for options in ("", "(window=3)")] + ["sender.size"]:
@@ -73,9 +73,9 @@ def test_the_year_of_dated_nodes_is_the_calendar_year(tmp_path):
     dates = ["1969-12-31", "1970-01-01", "1999-12-31", "2000-01-01", "2004-12-31", "2005-06-01"]
     nodes = pa.table({"id": [f"n{i}" for i in range(6)], "time": dates})
     events = pa.table({"sender": ["n5"] * 5, "receiver": [f"n{i}" for i in range(5)]})
-    network = ingest(Data(source=events, nodes=nodes), tmp_path / "store", ONE)
-    shards = build_shards(network, None, Sample(), ("receiver_year",), tmp_path / "shards", ONE)
-    assert read_rows(network, shards)["receiver_year"][0].tolist() == [1969, 1970, 1999, 2000, 2004]
+    store = ingest(Data(source=events, nodes=nodes), tmp_path / "store", ONE)
+    shards = build_shards(store, None, Sample(), ("receiver_year",), tmp_path / "shards", ONE)
+    assert read_rows(store, shards)["receiver_year"][0].tolist() == [1969, 1970, 1999, 2000, 2004]
     assert (shards.columns[0].role, shards.columns[0].unit) == ("year", "year")
 
 
@@ -101,7 +101,7 @@ def test_a_misspelt_term_is_named_with_a_way_out(statistic, message):
 
 
 def test_terms_that_the_data_cannot_supply_are_refused(tmp_path):
-    history = History(make_stream("repeated").store(tmp_path))
+    history = History.of(make_stream("repeated").store(tmp_path))
     for statistic, message in {
         "sender.sise": "Did you mean 'size'",
         "absdiff(team)": r"Use same\(team\)",

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from remscale.data_specs.manifests import Column
 from remscale.data_specs.model import Model
 from remscale.model.sampled import fit_sampled
-from remscale.pipeline.folder import Folder, digest
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.shards import Block, Column, commit_shards, write_shard
+from remscale.pipeline.storage.folder import Folder, digest
+from remscale.pipeline.storage.shards import SampledSets, commit_shards, write_shard
 
 ONE = Resources(workers=1)
 PATENTS = Path(__file__).parents[3] / "shared/data/patent-case-control/patent_sample_10k.csv.gz"
@@ -37,7 +38,7 @@ def write(root, values, *, parts=1, columns=None, n_members=None, **fields):
     n_members = np.full(n_events, members) if n_members is None else n_members
     real = np.arange(members)[:, None] < n_members
     nodes = np.zeros((members, n_events), np.int32)
-    block = Block(
+    block = SampledSets(
         event,
         event * 1.0,
         event // 5,
@@ -51,7 +52,7 @@ def write(root, values, *, parts=1, columns=None, n_members=None, **fields):
     block = replace(block, **fields)
     folder, written = Folder(Path(root), "shards"), []
     for rows in np.array_split(event, parts):
-        part = Block(
+        part = SampledSets(
             **{name: None if array is None else array[..., rows] for name, array in fields_of(block).items()},
             values={name: np.where(real, array, array[0])[:, rows] for name, array in values.items()},
         )
@@ -64,7 +65,7 @@ def write(root, values, *, parts=1, columns=None, n_members=None, **fields):
 
 
 def fields_of(block):
-    return {name: getattr(block, name) for name in Block.__slots__ if name != "values"}
+    return {name: getattr(block, name) for name in SampledSets.__slots__ if name != "values"}
 
 
 def wave(x):

@@ -7,12 +7,12 @@ from sampled_cases import MIXED, ONE, choose_cases, curve, everything, fit, two_
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import Model
-from remscale.model import bands
-from remscale.model.diagnostics import goodness_of_fit
-from remscale.model.estimation import estimate
-from remscale.model.hazard import baseline_hazard
-from remscale.model.linear import fit_linear
-from remscale.model.sampled import load_shards
+from remscale.model.bands.bootstrap import bootstrap, resample_weights
+from remscale.model.checks.goodness import goodness_of_fit
+from remscale.model.checks.hazard import baseline_hazard
+from remscale.model.estimators.linear import fit_linear
+from remscale.model.sampled import load_problem
+from remscale.model.solvers import estimate
 
 
 def width(result, term="a"):
@@ -35,11 +35,11 @@ def test_default_bands_cover_the_truth_when_a_senders_events_repeat(tmp_path):
 
 def test_bootstrap_replicates_equal_separate_refits(tmp_path):
     settings = Model(kind="linear")
-    loaded = load_shards(everything(tmp_path, 2000)[0], settings, ONE)
-    point = estimate(loaded.likelihood, loaded.plan, loaded.totals, settings)
-    changes = bands.bootstrap(loaded.likelihood, point.maximum, 20, seed=1)
+    loaded = load_problem(everything(tmp_path, 2000)[0], settings, ONE)
+    point = estimate(loaded, settings)
+    changes = bootstrap(loaded.likelihood, point.maximum, 20, seed=1)
     for replicate in (0, 19):
-        weights = bands.resample_weights(loaded.likelihood.encoder.n_clusters, 1, replicate)
+        weights = resample_weights(loaded.likelihood.clusters.count, 1, replicate)
         refit = fit_linear(loaded.likelihood.weighted(weights))
         assert np.all(abs(point.table + changes[replicate] - refit.estimate) < 0.1 * np.sqrt(np.diag(refit.covariance)))
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sampled_cases import choose_cases, curve, everything, fit, patent_shards, write
 
 from remscale.data_specs.errors import InputError
-from remscale.pipeline.shards import Column
+from remscale.data_specs.manifests import Column
 
 KINDS = ("linear", "spline")
 

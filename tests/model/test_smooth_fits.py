@@ -22,16 +22,17 @@ from sampled_cases import (
 )
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.manifests import Column
 from remscale.data_specs.model import Model
+from remscale.data_specs.versions import FORMAT_VERSIONS
 from remscale.features.paper_simulation import PaperSimulation
-from remscale.model import likelihood
 from remscale.model.archive import load_archive, save_archive
-from remscale.model.dream import networks, training
-from remscale.model.sampled import SampledFit, fit_sampled
-from remscale.model.selection import cross_validate
-from remscale.pipeline import folder
+from remscale.model.checks.selection import cross_validate
+from remscale.model.dream import training
+from remscale.model.likelihood import cpu as likelihood
+from remscale.model.sampled import fit_sampled
+from remscale.model.sampled_fit import SampledFit
 from remscale.pipeline.resources import Resources
-from remscale.pipeline.shards import Column
 
 KINDS = ("spline", "dream")
 
@@ -199,16 +200,16 @@ def test_a_warm_start_reaches_the_same_fit_in_fewer_passes(plain, tmp_path, kind
 
 def test_an_interrupted_fit_resumes_from_its_checkpoint(plain, tmp_path, monkeypatch):
     settings, checkpoint, steps = Model(architecture=(16, 48), device="cpu"), tmp_path / "state.npz", []
-    whole, step = fit_sampled(plain[0], settings, ONE), networks.Adam.step
+    whole, step = fit_sampled(plain[0], settings, ONE), training.Adam.step
 
-    def interrupted(adam, gradient):
-        steps.append(adam.done)
+    def interrupted(adam, number, gradients):
+        steps.append(number)
         if len(steps) == 31:
             raise KeyboardInterrupt
-        step(adam, gradient)
+        step(adam, number, gradients)
 
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(networks.Adam, "step", interrupted)
+    monkeypatch.setattr(training.Adam, "step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fit_sampled(plain[0], settings, ONE, checkpoint=checkpoint)
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 60)
@@ -276,7 +277,7 @@ def test_archives_refuse_pickles_damage_and_newer_versions(tmp_path, monkeypatch
         with pytest.raises(InputError, match="not a remscale model"):
             load_archive(tmp_path / name)
     with monkeypatch.context() as patch:
-        patch.setitem(folder.FORMAT_VERSIONS, "model", 99)
+        patch.setitem(FORMAT_VERSIONS, "model", 99)
         save_archive(tmp_path / "new.npz", {"kind": "dream"}, {})
     with pytest.raises(InputError, match="version 99"):
         load_archive(tmp_path / "new.npz")
@@ -294,7 +295,7 @@ class Absent(MetaPathFinder):
             raise ModuleNotFoundError(name, name=name)
 
 sys.meta_path.insert(0, Absent())
-import remscale.model.fitted
+import remscale.model.loading
 assert not {{"torch", "numba"}} & set(sys.modules)
 from remscale.model.sampled import Model, Resources, Shards, fit_sampled
 shards = Shards.open({str(plain[0].snapshot.folder.root)!r})

@@ -7,7 +7,7 @@ from studies import messages
 
 import remscale
 from remscale import InputError
-from remscale.model.knots import place_knots
+from remscale.model.design.knots import place_knots
 
 LOG = messages(700)
 

@@ -6,15 +6,19 @@ import torch
 from numpy.testing import assert_allclose
 from sampled_cases import MIXED, ONE, everything, log_likelihoods, two_curves, write
 
-from benchmarks.training import per_event_log_likelihood
+from benchmarks.training import per_event_loss
 from remscale.data_specs.model import Model
-from remscale.model import likelihood_torch
-from remscale.model.basis import spline_basis
-from remscale.model.dream.table import NetworkTable
-from remscale.model.encoding import Encoder
-from remscale.model.information import cell_information, information_matrix, rarity_of
-from remscale.model.likelihood_torch import TorchLikelihood
-from remscale.model.sampled import Loaded, fit_loaded, load_shards
+from remscale.model.data.cache import ShardCache
+from remscale.model.data.devices import TorchDevice
+from remscale.model.dataset import ShardDataset
+from remscale.model.design.effects import Surface
+from remscale.model.estimators.basis import spline_basis
+from remscale.model.estimators.information import cell_information, information_matrix, sampling_rates
+from remscale.model.likelihood.gpu import TorchLikelihood
+from remscale.model.likelihood.problem import SampledProblem
+from remscale.model.sampled import fit_problem, load_problem, untrained_network
+from remscale.pipeline.resources import Resources
+from remscale.pipeline.runtime.memory import Budget
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
@@ -22,7 +26,7 @@ DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
     shards, values, offset = everything(tmp_path_factory.mktemp("mixed"), parts=3)
-    loaded = load_shards(shards, Model(terms=MIXED, device="cpu"), ONE)
+    loaded = load_problem(shards, Model(terms=MIXED, device="cpu"), ONE)
     design = loaded.plan.design
     basis = spline_basis(design, loaded.totals, shards.n_events)
     table = basis.table(np.random.default_rng(0).normal(size=basis.size) * 0.1)
@@ -43,11 +47,11 @@ def mixed(tmp_path_factory):
 )
 def test_positions_are_interpolation_on_the_knots_rounded_to_256ths(tmp_path, draw):
     values = draw(np.random.default_rng(1), (2, 5000))
-    loaded = load_shards(write(tmp_path, {"x": values}), Model(kind="spline"), ONE)
-    knots = loaded.plan.design.terms[0].axes[0].knots
+    loaded = load_problem(write(tmp_path, {"x": values}), Model(kind="spline"), ONE)
+    knots = loaded.plan.design.effects[0].axes[0].knots
     assert (knots[0], knots[-1]) == (values.min(), values.max())
     expected = 256 * np.interp(values, knots, np.arange(len(knots)))
-    assert np.abs(loaded.likelihood.encoder.read(0).positions[0] - expected).max() <= 0.5 + 1e-6
+    assert np.abs(loaded.likelihood.cache.read(0)["positions"][0] - expected).max() <= 0.5 + 1e-6
 
 
 def test_likelihood_equals_direct_evaluation(mixed):
@@ -60,8 +64,8 @@ def test_likelihood_equals_direct_evaluation(mixed):
 def test_gradient_equals_finite_differences(mixed):
     loaded, _, table, _, _ = mixed
     rng = np.random.default_rng(2)
-    likelihood = loaded.likelihood.weighted(rng.poisson(1, loaded.likelihood.encoder.n_clusters).astype(np.uint8))
-    for cells in loaded.plan.design.cells.values():
+    likelihood = loaded.likelihood.weighted(rng.poisson(1, loaded.likelihood.clusters.count).astype(np.uint8))
+    for cells in map(loaded.design.cells_of, loaded.design.effects):
         direction = np.zeros(len(table))
         direction[cells] = rng.normal(size=cells.stop - cells.start)
         rise = likelihood.gradient(table + 1e-5 * direction)[0] - likelihood.gradient(table - 1e-5 * direction)[0]
@@ -70,7 +74,7 @@ def test_gradient_equals_finite_differences(mixed):
 
 def test_cluster_scores_are_the_gradients_of_single_clusters(mixed):
     loaded, _, table, _, _ = mixed
-    n_clusters = loaded.likelihood.encoder.n_clusters
+    n_clusters = loaded.likelihood.clusters.count
     scores = loaded.likelihood.cluster_scores(table, n_clusters)
     for cluster in (0, 7, n_clusters - 1):
         alone = (np.arange(n_clusters) == cluster).astype(np.uint8)
@@ -82,20 +86,20 @@ def test_cluster_scores_are_the_gradients_of_single_clusters(mixed):
 def test_information_equals_differences_of_the_gradient(mixed, backend, share):
     loaded, basis, table, _, _ = mixed
     likelihood, design = loaded.likelihood, loaded.plan.design
-    every = likelihood.contrasts(table, np.full(design.size, 1e12))
+    every = likelihood.pairs(table, np.full(design.size, 1e12))
     drawer = likelihood if backend == "numba" else torch_twin(loaded, backend)
-    contrasts = drawer.contrasts(table, share * rarity_of(design, cell_information(design, every)))
-    assert (len(contrasts.weight) < 0.6 * len(every.weight)) == (share < 1)
-    information = information_matrix(basis, contrasts, 1)
+    pairs = drawer.pairs(table, share * sampling_rates(design, cell_information(design, every)))
+    assert (len(pairs.weight) < 0.6 * len(every.weight)) == (share < 1)
+    information = information_matrix(basis, pairs, 1)
     slopes = np.zeros(basis.size)
-    for block, span in zip(basis.blocks, basis.spans, strict=True):
-        slopes[[span.start + column for column in block.names]] = 1
+    for part, span in zip(basis.parts, basis.spans, strict=True):
+        slopes[[span.start + column for column in part.names]] = 1
     directions = [slopes]
-    for block, span in zip(basis.blocks, basis.spans, strict=True):
+    for part, span in zip(basis.parts, basis.spans, strict=True):
         directions.append(np.zeros(basis.size))
         # On a surface's 32 knots, rounding inflates the roughest patterns, so its smoothest is taken.
-        rough = np.random.default_rng(3).normal(size=len(block.fixed))
-        directions[-1][span] = block.shapes[:, -1] if block.term.form == "surface" else rough
+        rough = np.random.default_rng(3).normal(size=len(part.fixed))
+        directions[-1][span] = part.shapes[:, -1] if isinstance(part.effect, Surface) else rough
     for direction in directions:
         move = basis.table(direction)
         fall = likelihood.gradient(table - 1e-5 * move)[1] - likelihood.gradient(table + 1e-5 * move)[1]
@@ -104,19 +108,22 @@ def test_information_equals_differences_of_the_gradient(mixed, backend, share):
 
 
 def torch_twin(loaded, device, room_bytes=10**9):
-    encoder = Encoder(loaded.likelihood.encoder.shards, loaded.plan, ONE)
-    return TorchLikelihood(encoder, 0, device, room_bytes)
+    ours = loaded.likelihood.cache
+    cache = ShardCache(
+        ours.shards, ours.encoding, Budget(Resources(memory_bytes=0)), device=TorchDevice(device, room_bytes)
+    )
+    return TorchLikelihood(cache, ours.encoding, 0)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("room_bytes", [10**9, 0], ids=["resident", "streamed"])
 def test_torch_twin_equals_the_numba_kernels(mixed, monkeypatch, device, room_bytes):
     loaded, _, table, _, _ = mixed
-    monkeypatch.setattr(likelihood_torch, "_SLAB_VALUES", 100_000)
-    weights = np.random.default_rng(4).poisson(1, loaded.likelihood.encoder.n_clusters).astype(np.uint8)
+    monkeypatch.setattr("remscale.model.data.devices.SLAB_VALUES", 100_000)
+    weights = np.random.default_rng(4).poisson(1, loaded.likelihood.clusters.count).astype(np.uint8)
     ours, twin = loaded.likelihood, torch_twin(loaded, device, room_bytes)
     assert len(twin.parts) == 2
-    assert_allclose(twin.control_totals(), loaded.totals, atol=1e-8)
+    assert_allclose(twin.control_totals(loaded.survey.n_controls), loaded.totals, atol=1e-8)
     for one, other in ((ours, twin), (ours.weighted(weights), twin.weighted(weights))):
         assert other.gradient(table)[0] == pytest.approx(one.gradient(table)[0], rel=1e-12)
         assert_allclose(other.gradient(table)[1], one.gradient(table)[1], atol=1e-9)
@@ -126,23 +133,24 @@ def test_torch_twin_equals_the_numba_kernels(mixed, monkeypatch, device, room_by
 @pytest.mark.parametrize("device", DEVICES)
 def test_torch_twin_trains_the_same_model(mixed, device):
     loaded, settings = mixed[0], Model(terms=MIXED, architecture=(16, 64))
-    twin = fit_loaded(Loaded(loaded.plan, torch_twin(loaded, device, 0), loaded.totals), settings).effects()
-    ours = fit_loaded(loaded, settings).effects()
+    twin = fit_problem(SampledProblem(loaded.plan, torch_twin(loaded, device, 0), loaded.totals), settings)
+    ours = fit_problem(loaded, settings)
+    assert_allclose(twin.losses, ours.losses, atol=1e-3)  # the same batches, in the same order
+    twin, ours = twin.effects(), ours.effects()
     assert np.abs((twin["estimate"] - ours["estimate"]) / (ours["upper"] - ours["lower"])).mean() < 0.02
 
 
 def test_table_path_agrees_with_networks_run_on_every_event(tmp_path):
     shards, values = two_curves(tmp_path, 4000, members=3)
-    loaded = load_shards(shards, Model(device="cpu"), ONE)
-    filler = NetworkTable(loaded.plan.design, (128, 256, 64), 0, np.zeros(loaded.plan.design.size))
-    networks = filler.networks
+    network = untrained_network(shards, Model(architecture=(128, 256, 64)), ONE)
     with torch.no_grad():
-        networks.parameters()[-2].normal_(generator=torch.Generator().manual_seed(0))
-    slow = per_event_log_likelihood(filler, torch.tensor(np.array(list(values.values())).T))
-    effects = networks(filler.inputs, networks.parameters())
-    assert effects.std(1).min() > 0.3
-    fast, ascent = loaded.likelihood.batch_gradient(loaded.likelihood.encoder.read(0), filler.table(effects.detach()))
-    (expected,) = torch.autograd.grad(slow, networks.flat)
-    (gradient,) = torch.autograd.grad((effects * filler.pull_back(ascent)).sum(), networks.flat)
-    assert float(fast) == pytest.approx(float(slow.detach()), rel=1e-4)
+        network.curves.perceptrons.weights[-1].normal_(generator=torch.Generator().manual_seed(0))
+    assert network.curves().std(1).min() > 0.3
+    slow = per_event_loss(network, torch.tensor(np.array(list(values.values())).T))
+    fast = network.loss(next(iter(ShardDataset(shards, design=network.design))))
+    expected, gradient = (
+        torch.nn.utils.parameters_to_vector(torch.autograd.grad(loss, network.curves.parameters()))
+        for loss in (slow, fast)
+    )
+    assert fast.item() == pytest.approx(slow.item(), rel=1e-4)
     assert (gradient - expected).norm() < 2e-3 * expected.norm()

@@ -7,7 +7,7 @@ from studies import call, exported, messages
 
 import remscale
 from remscale import InputError, Study
-from remscale.features import prepared
+from remscale.features.shards import prepared
 
 KEYS = {"format": "case-control", "kind": "linear"}
 
@@ -49,7 +49,7 @@ def test_an_export_with_offsets_and_short_risk_sets_reproduces_its_fit(tmp_path,
     pd.testing.assert_frame_equal(again.coefficients(), first.coefficients(), rtol=1e-6)
     with pytest.raises(InputError, match=r"column 'case' marks some rows as controls.*case-control"):
         remscale.fit(tmp_path / name, network="repeated")
-    cases = Study.from_tables(tmp_path / name, network="repeated", where={"case": 1}).run("ingest").network
+    cases = Study.from_tables(tmp_path / name, network="repeated", where={"case": 1}).run("ingest").store
     assert cases.n_events == first.summary()["events_modelled"]
 
 

@@ -16,8 +16,7 @@ from studies import messages, stored
 
 from benchmarks.weekly import grant_xml
 from remscale import InputError, Study
-from remscale.freshness import notes_on_data
-from remscale.pipeline.readers import records
+from remscale.pipeline.readers.parsing import records
 
 LOG = messages(40).assign(time=lambda log: log.time + 1_600_000_000, subject="Re: budget")
 NODES = pd.DataFrame({"id": range(1, 13), "time": range(12), "text": "A pump", "size": range(12)})
@@ -207,7 +206,7 @@ def test_a_release_that_pandas_saved_again_is_the_same_release(tmp_path):
 def test_a_table_in_its_own_subfolder_is_read_and_an_absent_one_is_noted(tmp_path):
     write_release(tmp_path)
     study = Study.from_tables(tmp_path, format="patentsview")
-    assert notes_on_data(study.settings, study.run("ingest").states["ingest"]) == [
+    assert study.run("ingest").data_notes == [
         "class_jaccard is left out of the usual terms, since the files have no data for it."
     ]
     (folder := tmp_path / "g_ipc_at_issue.tsv").mkdir()

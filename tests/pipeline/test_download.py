@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from remscale import InputError, __version__
-from remscale.data_specs.study import Data
-from remscale.pipeline import transfer
-from remscale.pipeline.download import ZENODO, download_patents
+from remscale.data_specs.settings.data import Data
+from remscale.pipeline.sources import transfer
+from remscale.pipeline.sources.download import ZENODO, download_patents
 
 KEY = "k3y-that-is-secret"
 TABLES = ["g_patent", "g_us_patent_citation", "g_patent_abstract", "g_ipc_at_issue"]

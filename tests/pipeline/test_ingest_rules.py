@@ -13,16 +13,16 @@ from remscale import InputError, Study
 IDS = ["7", "007", "10", "9", "a", "B", "é", "x y", "1e3", "1000", "-1", "0"]
 
 
-def twin(rows, entry, exit, network):
+def twin(rows, entry, exit, kind):
     kept, aside, seen = [], Counter(), set()
     timed = [(s, r, entry.get(s) if t is None else t) for s, r, t in rows]
 
     def fault(s, r, t):
         checks = {
             "unknown_sender": lambda: s not in entry,
-            "self_citation" if network == "citation" else "self_loop": lambda: s == r,
+            "self_citation" if kind == "citation" else "self_loop": lambda: s == r,
             "unknown_receiver": lambda: r not in entry,
-            "receiver_not_older": lambda: network == "citation" and entry[r] >= t,
+            "receiver_not_older": lambda: kind == "citation" and entry[r] >= t,
             "sender_not_present": lambda: not entry[s] <= t <= exit[s],
             "receiver_not_present": lambda: not entry[r] <= t <= exit[r],
         }
@@ -30,8 +30,8 @@ def twin(rows, entry, exit, network):
 
     for s, r, t in sorted(timed, key=lambda row: (fault(*row) is not None, row[2] or 0)):
         reason = fault(s, r, t)
-        if (s, r) in seen and (network == "citation" or (network == "first-contact" and not reason)):
-            reason = "duplicate" if network == "citation" else "repeated_contact"
+        if (s, r) in seen and (kind == "citation" or (kind == "first-contact" and not reason)):
+            reason = "duplicate" if kind == "citation" else "repeated_contact"
         seen.add((s, r))
         if reason:
             aside[reason] += 1
@@ -44,10 +44,10 @@ def twin(rows, entry, exit, network):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
-    ("network", "timed"),
+    ("kind", "timed"),
     [("citation", False), ("citation", True), ("repeated", True), ("first-contact", True)],
 )
-def test_every_row_is_kept_or_set_aside_as_the_twin_says(seed, network, timed):
+def test_every_row_is_kept_or_set_aside_as_the_twin_says(seed, kind, timed):
     rng = random.Random(seed)
     entry = {name: rng.randrange(5) for name in IDS[:-2]}
     exit = {name: rng.choice([math.inf, math.inf, 6]) for name in entry}
@@ -60,12 +60,12 @@ def test_every_row_is_kept_or_set_aside_as_the_twin_says(seed, network, timed):
             "exit": [None if t == math.inf else t for t in exit.values()],
         }
     )
-    found = stored(events, nodes=nodes, network=network, partition_events=rng.choice([5, 1000]))
-    kept, aside, references = twin(rows, entry, exit, network)
+    found = stored(events, nodes=nodes, network=kind, partition_events=rng.choice([5, 1000]))
+    kept, aside, references = twin(rows, entry, exit, kind)
     assert found["events"] == kept
     assert found["set_aside"] == aside
     assert list(found["nodes"]) == sorted(entry, key=lambda name: (entry[name], name.encode()))
-    if network == "citation":
+    if kind == "citation":
         assert {name: node["references"] for name, node in found["nodes"].items()} == {
             name: references[name] for name in entry
         }
@@ -91,8 +91,8 @@ def test_recipients_of_one_message_share_a_cluster_and_filtered_rows_are_kept(tm
 def test_two_mode_ids_name_different_nodes_on_each_side():
     edits = pd.DataFrame({"sender": [1, 2], "receiver": [1, 1], "time": [1, 2]})
     study = Study.from_tables(edits, network="repeated", two_mode=True)
-    network = study.run("ingest").network
-    assert (network.n_nodes, network.n_events, network.set_aside) == (3, 2, {})
+    store = study.run("ingest").store
+    assert (store.n_nodes, store.n_events, store.manifest.set_aside) == (3, 2, {})
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_ambiguous_grant_dates_follow_the_stated_format(tmp_path):
 
     def first_grant(**keys):
         study = Study.from_tables(tmp_path, format="patentsview", out=tmp_path / "kept.out", **keys)
-        return str(pd.Timestamp(study.run("ingest").network.nodes("time")[0].as_py(), unit="D").date())
+        return str(pd.Timestamp(study.run("ingest").store.nodes("time")[0].as_py(), unit="D").date())
 
     with pytest.raises(InputError, match=r"g_patent\.tsv.*date_format"):
         first_grant()
@@ -310,7 +310,7 @@ def test_a_table_of_assignees_measures_self_citation(tmp_path):
     owners = pd.DataFrame({"patent_id": ["09000000", "9000000", "5000001", "5000002"], "assignee": [1, 2, 2, 3]})
     study = Study.from_tables(tmp_path, format="patentsview", nodes=owners, terms=["overlap(assignee)"])
     assert exported(study).query("case == 1")["overlap(assignee)"].tolist() == [1, 0]
-    assert contents(study.run("ingest").network)["nodes"]["9000000"]["assignee"] == "1;2"
+    assert contents(study.run("ingest").store)["nodes"]["9000000"]["assignee"] == "1;2"
 
 
 @needs_real_data

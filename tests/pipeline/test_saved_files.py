@@ -157,7 +157,7 @@ def test_numbers_have_the_same_keys_among_text_ids_as_alone():
     numbers = pd.DataFrame({"sender": ["1", " 2", "0"], "receiver": ["2", "0", "123456789012"], "time": 1})
     words = pd.concat([numbers, pd.DataFrame({"sender": ["x"], "receiver": ["y"], "time": 1})])
     alone, among = (Study.from_tables(table, network="repeated") for table in (numbers, words))
-    keys = [study.run("ingest").network.nodes("key").to_pylist() for study in (alone, among)]
+    keys = [study.run("ingest").store.nodes("key").to_pylist() for study in (alone, among)]
     assert keys[0] == keys[1][:4] == [0, 1, 123456789012, 2]
 
 

@@ -274,7 +274,7 @@ def test_any_event_however_decayed_is_an_event(name):
 
 
 def notes(source, **keys):
-    return " ".join(Study.from_tables(source, **keys).run("ingest").network.snapshot.content["notes"])
+    return " ".join(Study.from_tables(source, **keys).run("ingest").store.manifest.notes)
 
 
 def test_citations_within_a_year_are_noted_and_can_be_allowed():

@@ -10,7 +10,7 @@ import pytest
 from remscale import InputError, Study
 from remscale.features.vectors import embedding, language_model
 from remscale.features.vectors.language_model import LanguageModel
-from remscale.pipeline.folder import digest
+from remscale.pipeline.storage.folder import digest
 
 N = 40
 IDS = [f"{i:03}" for i in range(N)]
@@ -134,17 +134,17 @@ def test_the_default_model_agrees_with_its_stock_encoder(caplog):
     import torch
     from sentence_transformers import SentenceTransformer
 
-    from remscale.data_specs.study import Embedding
-    from remscale.features.vectors.encoder import Encoder
+    from remscale.data_specs.settings.study import Embedding
+    from remscale.features.vectors.encoder import TextEncoder
 
     caplog.set_level(logging.ERROR)
     try:
-        encoder = Encoder(Embedding().model, "cpu")
+        encoder = TextEncoder(Embedding().model, "cpu")
     except InputError as error:
         pytest.skip(str(error))
     texts = [*WORDS, "A Naïve clamp for a 2-inch pipe. " * 60, "光学 lens", "x"]
     stock = SentenceTransformer(Embedding().model, device="cpu").encode(texts)
     assert encoder._tokenizer is not None
-    for ours in (encoder.encode(texts), Encoder(Embedding().model, "cpu", torch.bfloat16).encode(texts)):
+    for ours in (encoder.encode(texts), TextEncoder(Embedding().model, "cpu", torch.bfloat16).encode(texts)):
         unit = ours / np.linalg.norm(ours.astype(float), axis=1, keepdims=True)
         np.testing.assert_allclose(unit @ unit.T, stock @ stock.T, atol=0.01)

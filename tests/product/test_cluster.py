@@ -59,7 +59,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_rows_of_a_local_run(tmp_path, t
             assert not (study.out / "shards" / "manifest.json").exists()
             running.result()
             used = client.run(
-                lambda: {"remscale.features.vectors.embedding", "remscale.features.build"} <= sys.modules.keys()
+                lambda: {"remscale.features.vectors.embedding", "remscale.features.shards.job"} <= sys.modules.keys()
             )
             assert list(used.values()) == [True]
     finally:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from studies import ROOT
 
-from remscale.data_specs.study_file import KEYS, check_settings
+from remscale.data_specs.settings.study_file import KEYS, check_settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -81,7 +81,7 @@ def test_each_table_has_its_own_spelling(tmp_path):
 def drafted(tmp_path, text, *options):
     (tmp_path / "e.txt").write_text(text)
     call("init", tmp_path / "e.txt", "--out", tmp_path / "s.toml", *options)
-    found = contents(Study.open(tmp_path / "s.toml").run("ingest").network)
+    found = contents(Study.open(tmp_path / "s.toml").run("ingest").store)
     return tomllib.loads((tmp_path / "s.toml").read_text())["data"], [event[:3] for event in found["events"]]
 
 

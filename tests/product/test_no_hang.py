@@ -12,8 +12,8 @@ import pytest
 from studies import messages, write_study
 
 from remscale import InputError
-from remscale.pipeline import execution
-from remscale.pipeline.resources import Resources
+from remscale.pipeline.runtime import executor
+from remscale.pipeline.runtime.executor import Cluster
 
 CAP = 10**9
 
@@ -96,10 +96,10 @@ def test_ctrl_c_always_ends_a_command(tmp_path, plugin):
 def test_a_scheduler_with_no_worker_is_named(monkeypatch, caplog):
     from distributed import LocalCluster
 
-    monkeypatch.setattr(execution, "WORKER_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(executor, "WORKER_WAIT_SECONDS", 0.1)
     with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
-        resources = Resources(scheduler=cluster.scheduler_address)
-        for wait in (lambda: execution.count_workers(resources), lambda: execution.run_tasks(abs, [1], resources, "")):
+        workless = Cluster(cluster.scheduler_address)
+        for wait in (workless.count_workers, lambda: workless.run(abs, [1], "")):
             with pytest.raises(InputError, match="has no worker"):
                 wait()
     assert "Waiting up to" in caplog.text

@@ -17,14 +17,14 @@ from remscale import InputError, Study
 from remscale.data_specs.patents import PATENT_TERMS
 from remscale.features.synth.release import Release, synth
 from remscale.features.synth.world import N_WEEKS, draw_world
-from remscale.pipeline.shards import Shards
+from remscale.pipeline.storage.shards import Shards
 
 
 def assert_equals_rebuild(study, out):
     fresh = Study(replace(study.settings, run=replace(study.settings.run, partition_events=10**6, workers=1)), out)
-    networks = [each.run("features", accept_losses=True).network for each in (study, fresh)]
-    assert contents(networks[0]) == contents(networks[1])
-    assert networks[0].snapshot.content["nodes_set_aside"] == networks[1].snapshot.content["nodes_set_aside"]
+    stores = [each.run("features", accept_losses=True).store for each in (study, fresh)]
+    assert contents(stores[0]) == contents(stores[1])
+    assert stores[0].manifest.nodes_set_aside == stores[1].manifest.nodes_set_aside
     pd.testing.assert_frame_equal(exported(study), exported(fresh), check_exact=True)
 
 
@@ -129,9 +129,9 @@ def test_any_sequence_of_patent_changes_equals_a_rebuild(tmp_path, tiny_model, s
     assert set(PATENT_TERMS) < set(exported(study))
 
 
-@pytest.mark.parametrize("network", ["citation", "repeated", "first-contact"])
-def test_any_sequence_of_changes_to_a_folder_of_events_equals_a_rebuild(tmp_path, network):
-    rng = random.Random(network)
+@pytest.mark.parametrize("kind", ["citation", "repeated", "first-contact"])
+def test_any_sequence_of_changes_to_a_folder_of_events_equals_a_rebuild(tmp_path, kind):
+    rng = random.Random(kind)
     (tmp_path / "events").mkdir()
 
     def rows(count, first):
@@ -143,15 +143,15 @@ def test_any_sequence_of_changes_to_a_folder_of_events_equals_a_rebuild(tmp_path
     files = {"0.csv": rows(60, 0) + rows(60, 10)}
     terms = (
         ["receiver_references", "time_since_received"]
-        if network == "citation"
+        if kind == "citation"
         else ["reciprocity(window=5)", "transitivity", "sender_outdegree(half_life=3)"]
     )
     study = Study.open(
         write_study(
             tmp_path / "s.toml",
             source="events",
-            network=network,
-            infer_entry=network == "first-contact",
+            network=kind,
+            infer_entry=kind == "first-contact",
             terms=terms,
             partition_events=25,
         )

@@ -20,12 +20,12 @@ from studies import exported, remscale, write_study
 
 from remscale import Study
 from remscale.data_specs.patents import PATENT_TERMS
+from remscale.data_specs.versions import FORMAT_VERSIONS
 from remscale.features.synth.release import Release, synth
 from remscale.features.synth.world import N_WEEKS, draw_world
-from remscale.freshness import FOLDERS
-from remscale.pipeline.database import connect
-from remscale.pipeline.folder import Folder
 from remscale.pipeline.resources import Resources
+from remscale.pipeline.runtime.database import connect
+from remscale.pipeline.storage.folder import Folder
 
 STAGES = ["ingest", "embed", "features", "fit"]
 
@@ -70,7 +70,7 @@ def run_child(path, stage=None, delay=0):
 
 
 def assert_committed_state_is_whole(out):
-    for name in FOLDERS.values():
+    for name in FORMAT_VERSIONS:
         snapshot = Folder(out / name, name).open()
         assert snapshot is None or snapshot.find_damage() == []
 

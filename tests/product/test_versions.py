@@ -23,7 +23,7 @@ from benchmarks.weekly import grant_xml
 from remscale import Study
 from remscale.data_specs.versions import READER_VERSIONS, STAGE_VERSIONS
 from remscale.features.vectors import embedding
-from remscale.pipeline import staging
+from remscale.pipeline.readers.register import READERS
 
 RECORDS = Path(__file__).with_name("versions.json")
 TABLES = {
@@ -100,13 +100,13 @@ def test_each_reader_and_ingest_give_what_their_versions_gave(tmp_path, monkeypa
     staged, stores = {}, {}
     for source, keys in STUDIES.items():
         study = Study.from_tables(source, **keys)
-        network = study.run("ingest", accept_losses=True).network
-        stores[source] = contents(network) if network.partitions else pq.read_table(network.paths("rows")).to_pydict()
-        for record in network.snapshot.content["sources"]:
-            tables = {name: pq.read_table(network.snapshot.path(part)) for name, part in record["parts"].items()}
+        store = study.run("ingest", accept_losses=True).store
+        stores[source] = contents(store) if store.partitions else pq.read_table(store.paths("rows")).to_pydict()
+        for record in store.manifest.sources:
+            tables = {name: pq.read_table(store.snapshot.path(part)) for name, part in record.parts.items()}
             rows = {name: sorted(map(str, table.to_pylist())) for name, table in tables.items()}
-            staged.setdefault(record["reader"], rows | {"notes": record["notes"], "faults": record["faults"]})
-    assert staged.keys() == staging._READERS.keys() == READER_VERSIONS.keys() - {"vectors"}
+            staged.setdefault(record.reader, rows | {"notes": record.notes, "faults": record.faults})
+    assert staged.keys() == READERS.keys() == READER_VERSIONS.keys() - {"vectors"}
     for reader, output in staged.items():
         assert_as_recorded(reader, READER_VERSIONS[reader], output)
     assert_as_recorded("ingest", STAGE_VERSIONS["ingest"], stores)
@@ -153,7 +153,7 @@ def test_each_later_stage_gives_what_its_version_gave(tiny_model):
 def test_a_raised_version_redoes_that_work_in_an_existing_study(tmp_path, tiny_model, monkeypatch, caplog):
     nodes = NODES.assign(text=["piston valve", "gene", "lens"] * 4)
     study = study_of(kind="linear", vectors=None, nodes=nodes, embedding={"model": str(tiny_model)}, out=tmp_path)
-    study._title = None
+    study.workspace.title = None
     study.run()
     monkeypatch.setattr(embedding, "encode", None)
     caplog.set_level(logging.INFO, "remscale")
@@ -174,16 +174,18 @@ def test_a_raised_version_redoes_that_work_in_an_existing_study(tmp_path, tiny_m
 
 def test_a_kernel_is_compiled_again_when_any_file_of_the_package_changes(tmp_path):
     package = shutil.copytree(ROOT / "remscale", tmp_path / "remscale")
-    for layer in ("data_specs", "features"):
+    for layer in ("data_specs", "pipeline"):
         shutil.copytree(ROOT / layer, package / layer, ignore=shutil.ignore_patterns("__pycache__"))
     (package / "own.py").write_text(
-        "from remscale.constant import K\nfrom remscale.features.compiled import kernel\n"
-        "@kernel\ndef f():\n    return K\n"
+        "from remscale.constant import K, Pair\nfrom remscale.pipeline.runtime.compiled import kernel\n"
+        "@kernel\ndef f(pair):\n    return K\n"
     )
-    script = "from remscale.own import f; print(f(), len(f.stats.cache_hits))"
+    script = "from remscale.own import Pair, f; print(f(Pair(0)), len(f.stats.cache_hits))"
 
     def run(constant):
-        (package / "constant.py").write_text(f"K = {constant}")
+        # The class of an argument is renamed too, so that the earlier index cannot even be read.
+        tuple_class = f"from typing import NamedTuple\nclass Pair{constant}(NamedTuple):\n    x: int\n"
+        (package / "constant.py").write_text(f"{tuple_class}K, Pair = {constant}, Pair{constant}")
         return subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True).stdout
 
     assert [run(1), run(1), run(22)] == ["1 0\n", "1 1\n", "22 0\n"]

@@ -33,9 +33,9 @@ def test_the_wheel_has_one_top_level_name_and_runs_outside_the_checkout(tmp_path
     (tmp_path / "model.py").write_text("raise SystemExit('a name of the user clashed')")
     (tmp_path / "e.csv").write_text("sender,receiver,time\n1,2,1\n1,3,2\n")
     script = """
-import remscale, remscale.pipeline.ingest
+import remscale, remscale.pipeline.ingest.update
 remscale.Study.from_tables("e.csv", network="repeated").run("ingest")
-print(remscale.pipeline.ingest.__file__)
+print(remscale.pipeline.ingest.update.__file__)
 """
     done = subprocess.run(
         [sys.executable, "-c", script],

@@ -1,0 +1,175 @@
+"""The ``content`` of each versioned folder's manifest. ``docs/formats.md`` describes the parts that they name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from remscale.data_specs.clock import Clock
+from remscale.data_specs.records import Record
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fingerprint(Record):
+    """A file as it was when it was read."""
+
+    path: str
+    stamp: list[int]  # its size and times; while they stand, it is not hashed again
+    hash: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceRecord(Fingerprint):
+    """A source file, and what its reader made of it."""
+
+    reader: str
+    index: str  # the part whose receipt holds this record
+    parts: dict[str, str]  # by staged table
+    rows: dict[str, int]  # by staged table
+    table: str = "source"  # the key of [data] that names the file
+    dated: bool | None = None  # this and the rest are the reader's ``Findings``
+    in_days: bool = False
+    notes: list[str] = field(default_factory=list)
+    acted: list[str] = field(default_factory=list)
+    faults: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    """The events, and the node entries, with ``start <= time < stop``. One time is never split."""
+
+    start: float  # -inf for the first
+    stop: float  # +inf for the last
+    n_events: int
+    n_nodes: int  # nodes that enter here
+    digest: str  # of every event and node before `stop`: while it stands, so does all that depends on those
+    parts: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _WithClock(Record):
+    clock: Clock = field(default_factory=Clock)
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        if "clock" not in content and content["dated"]:  # the first release stored only that
+            content = {**content, "clock": {"dated": True, "unit": "days"}}
+        return super().from_json(content)
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"dated": self.clock.dated}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkFacts(_WithClock):
+    """What decides a network's risk sets and statistics, besides its nodes and events."""
+
+    network: str  # its kind, as the study spells it; "prepared" for case-control rows
+    two_mode: bool = False
+    cite_same_time: bool = False
+    entry_inferred: bool = False  # so a node is at risk only after its entry
+    event_columns: list[str] = field(default_factory=list)  # which of weight, cluster and category exist
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreManifest(NetworkFacts):
+    """An event store."""
+
+    source: str = ""
+    format: str = "table"
+    places: dict[str, list[str]] = field(default_factory=dict)  # by key of [data]: in full, and from the store
+    sources: list[SourceRecord]
+    rules: str = ""  # digest of all that decides a partition, besides the staged rows
+    partitions: list[Partition] = field(default_factory=list)
+    side_tables: dict[str, str] = field(default_factory=dict)  # the parts of `pairs` and `changes`
+    attributes: list[str] = field(default_factory=list)
+    spelt: list[str] = field(default_factory=list)  # numeric attributes that also have a column SPELT + name
+    faults: dict[str, dict[str, str]] = field(default_factory=dict)  # by table and attribute: why no term may use it
+    set_aside: dict[str, int] = field(default_factory=dict)  # rows by reason
+    nodes_set_aside: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # Case-control rows have these in place of partitions.
+    prepared: dict[str, str] | None = None  # the parts `rows`, `nodes` and `aside`
+    timed: bool = False
+    strata: int = 0
+    members: int | None = None  # of the largest stratum
+
+
+@dataclass(frozen=True, slots=True)
+class VectorChunk:
+    """The parts of some vectors."""
+
+    index: str  # the key and the hash of each
+    codes: str  # as int8
+    raw: str  # as given
+    dtype: str  # of `raw`
+
+
+@dataclass(frozen=True, kw_only=True)
+class VectorSource(Fingerprint):
+    """A file of the user's own vectors."""
+
+    rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class VectorManifest(Record):
+    """The vectors of a store's nodes."""
+
+    names: list[str]  # of the elements
+    chunks: list[VectorChunk]
+    slots: str = ""  # the part that says where each node's vector is
+    digests: list[str] = field(default_factory=list)  # of all nodes' vectors, up to each partition's end
+    sources: list[VectorSource] = field(default_factory=list)  # if they were imported
+    model: str | None = None  # if they were embedded: a digest of what made them,
+    language_model: dict[str, str | None] = field(default_factory=dict)  # and its name, revision and prompt
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """One statistic, or one element of a statistic that has many."""
+
+    name: str
+    statistic: str  # as spelt in the study; the same as `name` unless the statistic has many columns
+    unit: str = ""  # for axis labels
+    levels: tuple[str, ...] | None = None  # categorical: the values are positions in this
+    role: Literal["year", "age"] | None = None  # within a risk set, these two share a trend
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardManifest(_WithClock):
+    """Sampled risk sets."""
+
+    shards: list[str]  # in time order
+    columns: list[Column]
+    members: int  # of the largest set, the case included
+    history_only: int  # events of the store that are not modelled
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published(Record):
+    """Any stage's files for people."""
+
+    published: dict[str, str] = field(default_factory=dict)  # the part to copy to each path in the study's folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportManifest(Published):
+    """A report."""
+
+    controls: dict[str, Any] | None = None  # the check with more controls
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelManifest(Published):
+    """A fitted model."""
+
+    fit: str
+    summary: dict[str, Any]  # as `remscale summary --json` prints it
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationManifest(Published):
+    """An evaluation."""
+
+    evaluation: str
+    summary: dict[str, Any]  # as `remscale evaluate --json` prints it

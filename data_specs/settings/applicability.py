@@ -1,0 +1,99 @@
+"""Refuse each key that would do nothing for the study's format or kind of model.
+
+A key at its default value asks for nothing, and is always allowed. Keys that spell a table are checked once the
+tables have been read, in ``pipeline/unused_spelling.py``.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.model import EXACT_KINDS, NETWORK_KEYS, Model
+from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.sample import Evaluate, Sample
+from remscale.data_specs.settings.study import Embedding, Settings
+
+Idle = Iterator[tuple[str, str]]  # keys that would do nothing, separated by spaces, and the reason
+
+
+def check_applicable(settings: Settings) -> None:
+    data, model = settings.data, settings.model
+    _refuse("data", data, Data(source=None), _idle_data(data))
+    _refuse("sample", settings.sample, Sample(), _idle_sample(data, model))
+    # From Python, one `seed` sets both tables'.
+    if model.kind in EXACT_KINDS and model.seed != settings.sample.seed:
+        _refuse("model", model, Model(), [("seed", f'kind = "{model.kind}" draws nothing')])
+    check_model(model)
+    if data.format == "case-control":
+        if model.kind in EXACT_KINDS:
+            raise InputError(f'kind = "{model.kind}" needs whole risk sets. For case-control rows, use "linear".')
+        _refuse("evaluate", settings.evaluate, Evaluate(), [("split events", "case-control rows cannot be ranked")])
+        refuse_embedding(settings.embedding, "case-control rows have no texts")
+    if data.vectors is not None:
+        refuse_embedding(settings.embedding, "the study has its own vectors")
+
+
+def check_model(model: Model) -> None:
+    _refuse("model", model, Model(), _idle_model(model))
+
+
+def refuse_embedding(embedding: Embedding, reason: str) -> None:
+    """Refuse a choice of language model in a study that embeds nothing."""
+    _refuse("embedding", embedding, Embedding(), [("model revision prompt", reason)])
+
+
+def _refuse(table: str, values: Any, usual: Any, idle: Iterable[tuple[str, str]]) -> None:
+    for keys, reason in idle:
+        for key in keys.split():
+            value, default = getattr(values, key), getattr(usual, key)
+            # A data frame has no truth value.
+            if value is not None if default is None else value != default:
+                raise InputError(f"[{table}] {key} would do nothing, since {reason}. Remove it.")
+
+
+def _idle_data(data: Data) -> Idle:
+    this_format = f'format = "{data.format}"'
+    if data.format != "case-control":
+        yield "control_suffix", f"{this_format} has no prepared controls"
+    if not data.is_patents:
+        yield "types withdrawn class_scheme class_level", f"{this_format} does not hold patents"
+    if data.kind != "citation":
+        yield "cite_same_time", f'network = "{data.kind}" has no citations'
+    if data.is_patents:
+        yield "infer_entry recipient_separator ignore_case", f"{this_format} has patent numbers and grant dates"
+        yield "time_zone time_unit time_origin", "grant dates are whole days"
+    if data.format in ("fastpat", "nber", "uspto-xml"):
+        yield "withdrawn", f"{this_format} does not say which patents are withdrawn"
+    if data.format == "fastpat":
+        yield "class_scheme", f"{this_format} has no CPC"
+    if data.format == "nber":
+        yield "class_scheme class_level", f"{this_format} has US classes only"
+    if data.format == "case-control":
+        keys = "network nodes vectors pairs changes two_mode infer_entry cite_same_time recipient_separator"
+        yield keys, "case-control rows hold their own controls and statistics"
+
+
+def _idle_sample(data: Data, model: Model) -> Idle:
+    if data.format == "case-control":
+        keys = "classes sender_classes categories sender_share receiver_choice controls counter_match plugins"
+        yield keys, "case-control rows are sampled already"
+    if data.format in ("fastpat", "nber"):
+        yield "categories", f'format = "{data.format}" has no categories'
+    if model.kind in EXACT_KINDS:
+        yield "counter_match", f'kind = "{model.kind}" uses the whole risk set'
+
+
+def _idle_model(model: Model) -> Idle:
+    this_kind = f'kind = "{model.kind}"'
+    if model.kind != "dream":
+        yield " ".join(NETWORK_KEYS), f"{this_kind} has no neural network"
+    if model.solver != "adam":
+        yield "epochs", 'solver is not "adam"'
+    if model.kind in EXACT_KINDS:
+        yield "bands replicates", f"{this_kind} has intervals of its own"
+    if model.bands != "bootstrap":
+        yield "replicates", 'bands is not "bootstrap"'
+    if model.kind not in ("dream", "spline") and model.device == "cuda":
+        yield "device", f"{this_kind} is fitted on the CPU"
+    if model.kind != "aalen":
+        yield "bandwidth", f"{this_kind} has no coefficients to smooth over time"

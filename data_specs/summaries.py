@@ -1,0 +1,106 @@
+"""What each kind of fit reports. As JSON, these are the keys of ``remscale summary --json`` and of a model file."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from remscale.data_specs.records import Record
+
+Z95 = 1.959963984540054  # standard errors on either side of a 95% interval
+
+
+@dataclass(frozen=True, slots=True)
+class Coefficient:
+    """All are None if it has no finite estimate."""
+
+    estimate: float | None = None
+    se: float | None = None  # model-based
+    cluster_se: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSummary(Record):
+    """What every fit reports."""
+
+    kind: str
+    events_modelled: int
+    log_likelihood: float | None
+    coefficients: dict[str, Coefficient]
+    notes: list[str]
+    time_origin: float | None = None  # from which time counts in a product
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convergence:
+    """How a sampled fit was reached."""
+
+    converged: bool  # False: the networks fall short of the splines' likelihood by more than chance
+    passes: int  # of Newton's method, over all events
+    adam_steps: int
+    log_likelihoods: list[float]  # after each pass
+    device: str
+    solver: str | None = None  # DREAM's
+    shortfall: float | None = None  # DREAM: the splines' log-likelihood less its own, where they were fitted
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampledSummary(FitSummary):
+    """A fit to sampled risk sets."""
+
+    importance: dict[str, float]  # by effect: its standard deviation over the controls
+    degrees_of_freedom: dict[str, float]
+    missing: dict[str, dict[str, float]]  # by statistic: the share among "cases" and among "controls"
+    trendless: list[str]  # the curves that are held to no linear trend
+    bands: str
+    clustered_by: str
+    architecture: list[int] | None  # None if there is no neural network
+    convergence: Convergence
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExactSummary(FitSummary):
+    """A fit to whole risk sets."""
+
+    history_only: int
+    largest_risk_set: int
+    method: str  # "cached" or "sweep"
+
+    def to_json(self) -> dict[str, Any]:
+        """Leave out ``cluster_se`` where there is none."""
+        content = super().to_json()
+        for row in content["coefficients"].values():
+            if row["cluster_se"] is None:
+                del row["cluster_se"]
+        return content
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoxSummary(ExactSummary):
+    """Cox's model."""
+
+    null_log_likelihood: float
+    missing: dict[str, dict[str, float]]  # by effect: the share among "cases"
+    iterations: int
+    clusters: int = 0  # over which `cluster_se` was taken
+
+
+@dataclass(frozen=True, kw_only=True)
+class AalenSummary(ExactSummary):
+    """Aalen's model. Its coefficients are the cumulative ones at the last event."""
+
+    times_skipped: int
+    bandwidth: float
+    dated: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accounts(Record):
+    """What became of the input rows. A field is None where the fit's source does not say, as shards do not."""
+
+    nodes: int | None = None
+    history_only: int | None = None
+    set_aside: dict[str, int] | None = None  # by reason
+    nodes_set_aside: dict[str, int] | None = None
+    data_notes: list[str] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in super().to_json().items() if value is not None}

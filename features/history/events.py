@@ -1,0 +1,119 @@
+"""All events in time order, read in chunks of bounded size from a store or from memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.manifests import Partition
+from remscale.features.arrays import Floats, Nodes, writable
+from remscale.pipeline.storage.event_store import EventStore
+
+# A usual partition is then one chunk, and a chunk's four columns take at most 36 MB.
+CHUNK_EVENTS = 1_500_000
+_EVENT_BYTES = 24
+_RECENT_CHUNKS = 8  # each thread's tallies read the present chunk, and the one at the start of a window
+
+
+class Events(NamedTuple):
+    """Events in the order of the store. ``weight`` is empty where the data has none."""
+
+    time: Floats
+    sender: Nodes
+    receiver: Nodes
+    weight: Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """The events ``first <= row < stop`` of one partition."""
+
+    partition: int
+    first: int
+    stop: int
+
+    def split(self, most: int) -> list["Rows"]:
+        """Cut into the fewest even pieces of at most ``most`` events."""
+        size = self.stop - self.first
+        pieces = -(-size // most)
+        cuts = [self.first + size * piece // pieces for piece in range(pieces + 1)] if size else []
+        return [Rows(self.partition, first, stop) for first, stop in pairwise(cuts)]
+
+
+class EventLog(ABC):
+    """Threads may share it. ``read(chunk)`` gives the events of one of ``chunks``, and keeps the most recent."""
+
+    def __init__(self, partitions: Sequence[Partition]) -> None:
+        self.partitions = partitions
+        self.count = sum(partition.n_events for partition in partitions)
+        self.chunks = [
+            chunk
+            for number, partition in enumerate(partitions)
+            for chunk in Rows(number, 0, partition.n_events).split(CHUNK_EVENTS)
+        ]
+        self.read: Callable[[Rows], Events]
+
+    @abstractmethod
+    def column(self, rows: Rows, name: str) -> pa.ChunkedArray:
+        """Read ``cluster`` or ``category``."""
+
+    def keep_more_chunks(self, n_bytes: int) -> None:
+        """Keep as many chunks as fit in ``n_bytes``, for work that goes through the events many times."""
+        self.read = lru_cache(maxsize=n_bytes // (_EVENT_BYTES * CHUNK_EVENTS))(self.read)
+
+    def between(self, start: float, end: float) -> Iterator[Rows]:
+        """List the chunks that may hold an event with ``start <= time <= end``."""
+        for chunk in self.chunks:
+            partition = self.partitions[chunk.partition]
+            if partition.stop > start and partition.start <= end:
+                yield chunk
+
+    def read_all(self, involving: int | None = None) -> Events:
+        """Read all events at once, or only those that the node ``involving`` sends or receives."""
+        chunks: Iterator[Events] = map(self.read, self.chunks)
+        if involving is not None:
+            chunks = (_involving(events, involving) for events in chunks)
+        empty = Events(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
+        return Events(*map(np.concatenate, zip(empty, *chunks, strict=True)))
+
+
+class StoredEvents(EventLog):
+    """The events of a committed store."""
+
+    def __init__(self, store: EventStore) -> None:
+        super().__init__(store.partitions)
+        self._store = store
+        self.read = lru_cache(maxsize=_RECENT_CHUNKS)(partial(_read_events, store))
+
+    def column(self, rows: Rows, name: str) -> pa.ChunkedArray:
+        return self._store.event_rows(self.partitions[rows.partition], [name], rows.first, rows.stop)[name]
+
+
+class EventsInMemory(EventLog):
+    """At most one chunk of events, among ``n_nodes`` nodes."""
+
+    def __init__(self, events: Events, n_nodes: int) -> None:
+        super().__init__([Partition(-np.inf, np.inf, events.time.size, n_nodes, "", {})])
+        self.read = lambda rows: events
+
+    def column(self, rows: Rows, name: str) -> pa.ChunkedArray:
+        raise InputError(f"Simulated events have no {name}.")
+
+
+def _involving(events: Events, node: int) -> Events:
+    rows = np.flatnonzero((events.sender == node) | (events.receiver == node))
+    return Events._make(column[rows] if column.size else column for column in events)
+
+
+def _read_events(store: EventStore, rows: Rows) -> Events:
+    weighted = "weight" in store.manifest.event_columns
+    names = Events._fields if weighted else Events._fields[:3]
+    table = store.event_rows(store.partitions[rows.partition], names, rows.first, rows.stop)
+    time, sender, receiver = (writable(table[name]) for name in names[:3])
+    return Events(time, sender, receiver, writable(table["weight"]) if weighted else np.empty(0))

@@ -1,0 +1,103 @@
+"""What a term is built on: the events, the nodes and the vectors, and whatever terms have made of them."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from remscale.data_specs.manifests import NetworkFacts
+from remscale.features.arrays import Floats, Values
+from remscale.features.history.events import EventLog, StoredEvents
+from remscale.features.history.memo import Memo
+from remscale.features.history.nodes import NodeTable, StoredNodes
+from remscale.pipeline.capacity import require_nodes
+from remscale.pipeline.resources import Resources
+from remscale.pipeline.runtime.memory import Budget
+from remscale.pipeline.storage.event_store import EventStore
+from remscale.pipeline.storage.folder import Folder
+
+if TYPE_CHECKING:
+    from remscale.features.history.pair_index import PairIndex
+    from remscale.features.vectors.mapped import Vectors
+
+# Peak resident bytes, measured on 20M events among 1M nodes.
+_BYTES_PER_CHANGE = 100  # while a log of changes is arranged
+_INDEX_BYTES_PER_EVENT = 110  # while the pair index is built, where no pair repeats
+
+
+@dataclass
+class SavedTallies:
+    """A folder in which running totals are saved for the next refresh, and the parts that were read or written."""
+
+    folder: Folder
+    used: set[str] = field(default_factory=set)
+
+
+class History:
+    """One state of a network. Threads may share it.
+
+    It holds every event, later ones included: a term looks only at those strictly before the time it is asked about.
+    """
+
+    def __init__(
+        self,
+        facts: NetworkFacts,
+        events: EventLog,
+        nodes: NodeTable,
+        vectors: "Vectors | None" = None,
+        resources: Resources | None = None,
+        *,
+        memo: Memo | None = None,
+    ) -> None:
+        self.facts, self.events, self.nodes, self.vectors = facts, events, nodes, vectors
+        self.resources = resources or Resources()
+        self.budget = Budget(self.resources)
+        require_nodes(self.budget, nodes.count, vectors.width if vectors else 0)
+        self.keep = (memo or Memo()).keep  # for what terms derive from the nodes and share
+        self.saved_tallies: SavedTallies | None = None
+        self.index_only_of: int | None = None  # a node: the index holds just the events that it sends or receives
+        self.term_classes: set[Any] = set()  # of each term that was built on this history
+        self._of_events = Memo()
+
+    @classmethod
+    def of(cls, store: EventStore, vectors: "Vectors | None" = None, resources: Resources | None = None) -> Self:
+        return cls(store.manifest, StoredEvents(store), StoredNodes(store), vectors, resources)
+
+    @property
+    def n_nodes(self) -> int:
+        return self.nodes.count
+
+    @property
+    def entry(self) -> Floats:
+        """Each node's entry time, ascending."""
+        return self.nodes.array("time")
+
+    @property
+    def time_unit(self) -> str:
+        """The label of a length of time."""
+        return self.facts.clock.unit or "time"
+
+    @property
+    def most_changes(self) -> int:
+        """How many changes may be listed in the memory that is left. Their positions are 32-bit numbers."""
+        return min(self.budget.free_bytes // _BYTES_PER_CHANGE, 2**30)
+
+    def node_array(self, name: str) -> Values:
+        """Read a numeric attribute, by node number."""
+        return self.nodes.array(name)
+
+    @property
+    def index(self) -> "PairIndex":
+        """The events arranged by pair and by node. It is built on first use."""
+        from remscale.features.history.pair_index import PairIndex
+
+        self.require_index()
+        return self._of_events.keep("index", lambda: PairIndex(self.events.read_all(self.index_only_of), self.n_nodes))
+
+    def require_index(self) -> None:
+        """Claim the index's memory, or refuse. What will use it calls this early, before threads are counted."""
+        if self.index_only_of is None:
+            self._of_events.keep("room for the index", self._claim_index)
+
+    def _claim_index(self) -> None:
+        count = self.events.count
+        what = f"For pair, triad and second-order terms, first contacts or past partners, an index of {count:,} events"
+        self.budget.require(count * _INDEX_BYTES_PER_EVENT, what, "leave those out")

@@ -1,0 +1,193 @@
+"""The events arranged by pair and by node, to answer about any pair at any time.
+
+An *edge* is an ordered pair with at least one event. Edges are numbered by their first event, and each
+node lists its edges in that order, so those that exist at a given time are a prefix of its list.
+"""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from remscale.features.arrays import Floats, Ints, Nodes, run_starts, window_start
+from remscale.features.grouping import count_below, first_not_below, group_by
+from remscale.features.history.events import Events
+from remscale.pipeline.runtime.compiled import inline_kernel, kernel, prefetch
+
+OUT, IN = 0, 1  # a node's edges as their sender; as their receiver
+_AHEAD = 16  # rows: about as many loads as a core keeps in flight
+_window_start = inline_kernel(window_start)
+
+
+class Graph(NamedTuple):
+    """The first axis of the last three is ``OUT`` or ``IN``."""
+
+    codes: Ints  # open-addressed table of pair codes; 0, which would be a self-loop, marks a free slot
+    edge_in_slot: Nodes
+    first_time: Floats  # by edge, ascending
+    offsets: Ints
+    edges: Nodes
+    neighbours: Nodes
+
+
+class Series(NamedTuple):
+    """Events grouped by a key, in time order, with the running total just after each."""
+
+    offsets: Ints
+    time: Floats
+    total: Floats
+    window: float
+    half_life: float
+
+
+@inline_kernel
+def _home(codes: Ints, code: int) -> int:
+    mixed = np.uint64(code) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return int(np.int64((mixed >> np.uint64(32)) * np.uint64(codes.size) >> np.uint64(32)))
+
+
+@inline_kernel
+def _fetch_ahead(codes: Ints, sender: Nodes, receiver: Nodes, row: int) -> None:
+    """Ask for a later row's slot, so that the misses of a large table overlap."""
+    row = min(row + _AHEAD, sender.size - 1)
+    prefetch(codes.ctypes.data + 8 * _home(codes, np.int64(sender[row]) << 32 | receiver[row]))
+
+
+@inline_kernel
+def _slot(codes: Ints, code: int) -> int:
+    slot = np.int64(_home(codes, code))
+    while codes[slot] != 0 and codes[slot] != code:
+        slot = slot + 1 if slot + 1 < codes.size else np.int64(0)
+    return int(slot)
+
+
+@kernel
+def _number_edges(
+    sender: Nodes, receiver: Nodes, codes: Ints, edge_in_slot: Nodes, edge: Nodes, first_row: Nodes
+) -> int:
+    n_edges = 0
+    for row in range(sender.size):
+        _fetch_ahead(codes, sender, receiver, row)
+        code = np.int64(sender[row]) << 32 | receiver[row]
+        slot = _slot(codes, code)
+        if codes[slot] == 0:
+            codes[slot], edge_in_slot[slot], first_row[n_edges] = code, n_edges, row
+            n_edges += 1
+        edge[row] = edge_in_slot[slot]
+    return n_edges
+
+
+@kernel
+def _accumulate(offsets: Ints, time: Floats, total: Floats, half_life: float) -> None:
+    for key in range(offsets.size - 1):
+        for row in range(offsets[key] + 1, offsets[key + 1]):
+            kept = np.exp2((time[row - 1] - time[row]) / half_life) if half_life < np.inf else 1.0
+            total[row] += total[row - 1] * kept
+
+
+@inline_kernel
+def total_before(series: Series, key: int, time: float) -> float:
+    """Total the events of ``key`` strictly before ``time``, within the series' window or with its decay."""
+    low = series.offsets[key]
+    stop = first_not_below(series.time, low, series.offsets[key + 1], time)
+    if stop == low:
+        return 0.0
+    total = series.total[stop - 1]
+    if series.half_life < np.inf:
+        total *= np.exp2((series.time[stop - 1] - time) / series.half_life)
+    elif series.window < np.inf:
+        first = first_not_below(series.time, low, stop, _window_start(time, series.window))
+        if first > low:
+            total -= series.total[first - 1]
+    return total
+
+
+@inline_kernel
+def find_edge(graph: Graph, direction: int, node: int, other: int) -> int:
+    """Number the edge from ``node`` to ``other`` (``OUT``) or the reverse (``IN``); -1 if it never fires."""
+    code = np.int64(other) << 32 | node if direction else np.int64(node) << 32 | other
+    slot = _slot(graph.codes, code)
+    return graph.edge_in_slot[slot] if graph.codes[slot] else -1
+
+
+@kernel
+def _fill_edges(graph: Graph, sender: Nodes, receiver: Nodes, out: Nodes) -> None:
+    for query in range(out.size):
+        _fetch_ahead(graph.codes, sender, receiver, query)
+        out[query] = find_edge(graph, np.int64(OUT), np.int64(sender[query]), receiver[query])
+
+
+@kernel
+def _fill_totals(series: Series, key: Nodes, time: Floats, out: Floats) -> None:
+    for query in range(out.size):
+        out[query] = total_before(series, key[query], time[query]) if key[query] >= 0 else 0.0
+
+
+class PairIndex:
+    """Every event, by edge and by node. Threads may share it."""
+
+    def __init__(self, events: Events, n_nodes: int) -> None:
+        self.events, self._n_nodes = events, n_nodes
+        size = events.time.size
+        slots = min(5 * min(size, n_nodes**2) // 2 + 8, 2**32 - 1)
+        codes, edge_in_slot = np.zeros(slots, np.int64), np.full(slots, -1, np.int32)
+        self.edge_of_event, first_row = np.empty(size, np.int32), np.empty(size, np.int32)
+        n_edges = _number_edges(events.sender, events.receiver, codes, edge_in_slot, self.edge_of_event, first_row)
+        first_row = first_row[:n_edges]
+        self.ends = np.stack([events.sender[first_row], events.receiver[first_row]])
+        offsets, edges = map(np.stack, zip(*(group_by(end, n_nodes) for end in self.ends), strict=True))
+        neighbours = np.stack([self.ends[IN][edges[OUT]], self.ends[OUT][edges[IN]]])
+        self.graph = Graph(codes, edge_in_slot, events.time[first_row], offsets, edges, neighbours)
+        self._series: dict[tuple[int | None, bool, float], Series] = {}
+        self._lock = threading.Lock()
+
+    def series(
+        self,
+        direction: int | None = None,
+        *,
+        weighted: bool = False,
+        window: float = np.inf,
+        half_life: float = np.inf,
+    ) -> Series:
+        """Group the events by edge, or by their sender (``OUT``) or receiver (``IN``)."""
+        events, key = self.events, (direction, weighted, half_life)
+        with self._lock:
+            if key not in self._series:
+                if direction is None:
+                    offsets, order = group_by(self.edge_of_event, self.ends.shape[1])
+                else:
+                    offsets, order = group_by((events.sender, events.receiver)[direction], self._n_nodes)
+                time, total = events.time[order], events.weight[order] if weighted else np.ones(order.size)
+                _accumulate(offsets, time, total, float(half_life))
+                self._series[key] = Series(offsets, time, total, np.inf, float(half_life))
+        return self._series[key]._replace(window=float(window))
+
+    def edge(self, sender: Nodes, receiver: Nodes) -> Nodes:
+        """Find the edge of each pair, or -1 if it never fires."""
+        out = np.empty(sender.size, np.int32)
+        _fill_edges(self.graph, sender, receiver, out)
+        return out
+
+    def first_time(self, sender: Nodes, receiver: Nodes) -> Floats:
+        """Find when each pair first fires, or +inf if it never does."""
+        edge = self.edge(sender, receiver)
+        time = np.full(edge.size, np.inf)
+        time[edge >= 0] = self.graph.first_time[edge[edge >= 0]]
+        return time
+
+    def totals(self, series: Series, key: Nodes, time: Floats) -> Floats:
+        """Total the events of ``key[i]`` before ``time[i]``; a negative key has none."""
+        out = np.empty(key.size)
+        _fill_totals(series, key, time, out)
+        return out
+
+    def n_edges(self, time: Floats) -> Ints:
+        """Count the edges that have fired before each time."""
+        first = np.flatnonzero(run_starts(time))
+        return np.repeat(np.searchsorted(self.graph.first_time, time[first]), np.diff(first, append=time.size))
+
+    def n_neighbours(self, direction: int, node: Nodes, time: Floats) -> Ints:
+        """Count the edges of ``node[i]`` that have fired before ``time[i]``."""
+        first_time = self.graph.first_time[self.graph.edges[direction]]
+        return count_below(self.graph.offsets[direction], first_time, node, time)

@@ -1,0 +1,1 @@
+"""Who is at risk when, and which events are modelled."""

@@ -1,0 +1,87 @@
+"""The events that are modelled. All others only build history."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from remscale.data_specs.errors import InputError
+from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values
+from remscale.features.candidates import Candidates
+from remscale.features.draws import event_ids
+from remscale.features.history.events import EventLog, Rows
+from remscale.features.risk_sets.kinds import RiskSet
+
+NOTHING_MODELLED = (
+    "No event is modelled: all {:,} only build history. Check start, end, classes, sender_classes, categories and "
+    "sender_share under [sample]."
+)
+
+
+class Cases(NamedTuple):
+    """Modelled events, in the order of the store."""
+
+    event: Ints
+    time: Floats
+    sender: Nodes
+    receiver: Nodes
+    cluster: Ints
+
+    @property
+    def candidates(self) -> Candidates:
+        return Candidates(self.sender, self.receiver, self.time)
+
+    def take(self, rows: Flags | Ints | slice) -> "Cases":
+        return Cases._make(column[rows] for column in self)
+
+
+def select_cases(risk: RiskSet, chunk: Rows, rows: Rows | None = None) -> Cases:
+    """Pick the modelled events of a chunk, or of some of its ``rows``."""
+    history, nodes, rows = risk.history, risk.nodes, rows or chunk
+    part = slice(rows.first - chunk.first, rows.stop - chunk.first)
+    events, key = history.events.read(chunk), history.node_array("key")
+    time, sender, receiver = events.time[part], events.sender[part], events.receiver[part]
+    repeats = _repeats_before(history.events, chunk, part.start) if risk.pairs_repeat else 0
+    has_clusters = "cluster" in history.facts.event_columns
+    cluster = history.events.column(rows, "cluster").to_numpy() if has_clusters else key[sender]
+    keep = (risk.start <= time) & (time <= risk.end)
+    if not nodes.all_eligible:
+        keep &= nodes.sends[sender] & nodes.receives[receiver]
+    if history.facts.entry_inferred:
+        keep &= nodes.is_present(sender, time) & nodes.is_present(receiver, time)
+    if categories := risk.sample.categories:
+        if "category" not in history.facts.event_columns:
+            raise InputError("[sample] categories needs a `category` column in the events.")
+        keep &= pc.is_in(history.events.column(rows, "category"), pa.array(categories)).to_numpy()
+    cases = Cases(event_ids(key, sender, receiver, time, repeats), time, sender, receiver, cluster)
+    return cases if keep.all() else cases.take(keep)
+
+
+def iter_cases(risk: RiskSet) -> Iterator[Cases]:
+    """Go through the modelled events in bounded pieces, none of them empty."""
+    found = False
+    for chunk in risk.history.events.between(risk.start, risk.end):
+        cases = select_cases(risk, chunk)
+        if cases.time.size:
+            found = True
+            yield cases
+    if not found:
+        raise InputError(NOTHING_MODELLED.format(risk.history.events.count))
+
+
+def _repeats_before(log: EventLog, chunk: Rows, row: int) -> int:
+    """Count the events before a row of a chunk that have its time, sender and receiver."""
+    number, repeats = log.chunks.index(chunk), 0
+    wanted = [column[row] for column in log.read(chunk)[:3]]
+    while row or log.chunks[number].first:  # no time is split between partitions
+        if not row:
+            number -= 1
+            row = log.chunks[number].stop - log.chunks[number].first
+        columns: tuple[Values, ...] = log.read(log.chunks[number])[:3]
+        same = np.all([column[:row] == value for column, value in zip(columns, wanted, strict=True)], axis=0)
+        repeats, row = repeats + int(same.sum()), 0
+        if not same.all():
+            break
+    return repeats

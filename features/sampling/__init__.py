@@ -1,0 +1,1 @@
+"""Proposals: the ways to draw controls from a risk set."""

@@ -1,0 +1,1 @@
+"""Write shards, from an event store or from prepared case-control rows."""

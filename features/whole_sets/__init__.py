@@ -1,0 +1,1 @@
+"""Whole risk sets with their statistics: swept member by member, or as a log of changes."""

@@ -1,0 +1,1 @@
+"""From a point estimate to what users see: bands, coefficients and notes."""

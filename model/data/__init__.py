@@ -1,0 +1,1 @@
+"""The one way from shards to a fit: an encoding of row groups, and the cache that holds them."""

@@ -1,0 +1,1 @@
+"""Linear coefficients and penalised splines, by Newton's method."""

@@ -1,1 +1,0 @@
-"""Out-of-time evaluation: ranks in whole risk sets, beside baselines."""

@@ -1,0 +1,35 @@
+"""All that an estimator is given."""
+
+from dataclasses import dataclass, replace
+
+from remscale.features.arrays import Floats
+from remscale.model.design.effects import Effect
+from remscale.model.design.planning import Plan
+from remscale.model.design.survey import Survey
+from remscale.model.design.table import Design
+from remscale.model.likelihood.cpu import Likelihood
+from remscale.model.likelihood.sets import Weights
+
+
+@dataclass(frozen=True, eq=False)
+class SampledProblem:
+    """Shards that were surveyed and encoded, and are in memory or on the device as far as they fit."""
+
+    plan: Plan
+    likelihood: Likelihood
+    totals: Floats  # each cell's weight among the controls
+
+    @property
+    def design(self) -> Design:
+        return self.plan.design
+
+    @property
+    def survey(self) -> Survey:
+        return self.plan.survey
+
+    def totals_of(self, effect: Effect) -> Floats:
+        return self.totals[self.design.cells_of(effect)]
+
+    def weighted(self, weights: Weights) -> "SampledProblem":
+        """Give the problem of a resample, or of a fold. Its knots and its centring stay those of all events."""
+        return replace(self, likelihood=self.likelihood.weighted(weights))

@@ -1,0 +1,1 @@
+"""Figures. Importing these modules loads Matplotlib."""

@@ -1,0 +1,1 @@
+"""Rank the members of whole risk sets: held-out evaluation, and prediction."""

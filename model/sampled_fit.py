@@ -1,0 +1,123 @@
+"""A fitted sampled model. Reading one needs neither PyTorch nor Numba."""
+
+from dataclasses import astuple, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.model import SAMPLED_KINDS
+from remscale.data_specs.summaries import SampledSummary
+from remscale.features.arrays import Floats
+from remscale.model.archive import Arrays
+from remscale.model.design.effects import BandedEffect, Effect, Inputs
+from remscale.model.design.table import Design
+from remscale.model.fit import Fit, require_inputs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from remscale.model.dream.network import DreamNetwork
+
+_NETWORK = "network/"  # before the names of its arrays, in a model file
+
+
+@dataclass(frozen=True, eq=False)
+class SampledFit(Fit):
+    """Effects that were fitted to sampled risk sets."""
+
+    kinds: ClassVar[tuple[str, ...]] = SAMPLED_KINDS
+
+    design: Design
+    table: Floats
+    banded: dict[str, BandedEffect]  # by label
+    report: SampledSummary
+    losses: Floats  # DREAM: the loss per event of each Adam step
+    state_dict: Arrays  # DREAM: of the network that gives the table
+
+    def effects(self) -> dict[str, NDArray[Any]]:
+        """Tabulate the effects and their 95% bands, centred over the controls.
+
+        The columns are ``term, x, estimate, lower, upper``. A model with an interaction adds ``x2``, and one
+        with a categorical term adds ``level``. Levels for missing values are in the summary.
+        """
+        parts = []
+        for effect in self.design.effects:
+            banded, grid = self.banded[effect.label], list(effect.grid().values())
+            size = len(grid[0])
+            levels = [
+                np.array(axis.levels)[np.searchsorted(axis.knots, x)]
+                for axis, x in zip(effect.axes, grid, strict=True)
+                if axis.levels
+            ]
+            parts.append(
+                {
+                    "term": np.full(size, effect.label),
+                    "x": grid[0],
+                    **{name: getattr(banded, name)[:size] for name in ("estimate", "lower", "upper")},
+                    "x2": grid[1] if len(grid) == 2 else np.full(size, np.nan),
+                    "level": np.array([":".join(names) for names in zip(*levels, strict=True)] or [""] * size),
+                }
+            )
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        if np.isnan(columns["x2"]).all():
+            del columns["x2"]
+        if (columns["level"] == "").all():
+            del columns["level"]
+        return columns
+
+    def inputs(self) -> dict[str, dict[str, float] | None]:
+        axes = (axis for effect in self.design.effects for axis in effect.axes)
+        return {a.name: dict(zip(a.levels, a.knots.tolist(), strict=True)) if a.levels else None for a in axes}
+
+    def score(self, values: Inputs, time: Any = None) -> Floats:
+        """Sum the effects, for one array of values by column name. Only ``x:time`` terms need ``time``.
+
+        A level that the fit has not seen counts as missing.
+        """
+        given = require_inputs(self.design.inputs, values, time)
+        arrays = np.broadcast_arrays(*(np.asarray(given[name], np.float64) for name in self.design.inputs))
+        inputs = dict(zip(self.design.inputs, arrays, strict=True))
+        for name, codes in self.inputs().items():
+            if codes:
+                inputs[name] = np.where(np.isin(inputs[name], list(codes.values())), inputs[name], np.nan)
+        return self.design.score(self.table, inputs)
+
+    def figure(self) -> "Figure":
+        """Draw each effect in its natural units, with its band and the density of the controls."""
+        from remscale.model.plots.effects import draw_effects
+
+        return draw_effects(self.design, self.banded, self.report)
+
+    def convergence_figure(self) -> "Figure":
+        """Draw the likelihood over Newton's passes and, for DREAM, the loss over Adam's steps."""
+        from remscale.model.plots.effects import draw_convergence
+
+        return draw_convergence(self.report, self.losses)
+
+    def network(self) -> "DreamNetwork":
+        """Give a new copy of DREAM's fitted network, on the CPU and in evaluation mode."""
+        if self.report.architecture is None:
+            raise InputError('This fit has no neural network. That takes kind = "dream", and a term that is a curve.')
+        if not self.state_dict:
+            raise InputError("This model is from remscale 0.1, whose saved weights do not give its curves. Fit again.")
+        from remscale.model.dream.network import DreamNetwork
+
+        return DreamNetwork.from_state(self.design, self.report.architecture, self.state_dict)
+
+    def to_archive(self) -> tuple[dict[str, Any], Arrays]:
+        effects = self.design.effects
+        arrays = {"table": self.table, "losses": self.losses}
+        arrays |= {f"shape{k}": np.array(astuple(self.banded[effect.label])) for k, effect in enumerate(effects)}
+        arrays |= {_NETWORK + name: array for name, array in self.state_dict.items()}
+        return {"terms": [effect.to_json() for effect in effects], "summary": self.summary()}, arrays
+
+    @classmethod
+    def from_archive(cls, meta: dict[str, Any], arrays: Arrays) -> Self:
+        effects = list(map(Effect.from_json, meta["terms"]))
+        banded = {effect.label: BandedEffect(*arrays[f"shape{k}"]) for k, effect in enumerate(effects)}
+        state = {name.removeprefix(_NETWORK): array for name, array in arrays.items() if name.startswith(_NETWORK)}
+        return cls(
+            Design(effects), arrays["table"], banded, SampledSummary.from_json(meta["summary"]), arrays["losses"], state
+        )

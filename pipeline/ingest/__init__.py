@@ -1,0 +1,1 @@
+"""From source files to a committed event store. ``update.py`` leads."""

@@ -1,0 +1,70 @@
+"""Type the tables that hold attributes, match them to the nodes, and store those of pairs and of changes."""
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.manifests import SourceRecord
+from remscale.data_specs.schemas import ATTRIBUTE, RECEIVES, SENDS
+from remscale.data_specs.settings.data import Data
+from remscale.pipeline.ingest.attributes import Attributes, joined_sets, type_attributes
+from remscale.pipeline.ingest.nodes import one_row_each
+from remscale.pipeline.runtime.database import Database
+from remscale.pipeline.storage.folder import Folder, Part
+from remscale.pipeline.storage.tables import write_table
+
+
+def create_typed_views(
+    database: Database, data: Data, staged: dict[str, list[str]], records: list[SourceRecord]
+) -> list[Attributes]:
+    """Create the typed views of the tables with attributes, and describe those of nodes and those of pairs."""
+    found = []
+    for tables, keys in ((("attributes", "changes"), ("nodes", "changes")), (("pairs",), ("pairs",))):
+        rows = {table: f"untyped_{table}" for table in tables if table in staged}
+        typed = type_attributes(database, list(rows.values()), [r for r in records if r.table in keys])
+        if data.is_patents and "attributes" in rows:
+            rows["attributes"] = joined_sets(database, rows["attributes"], typed)
+        for table, own in rows.items():
+            database.run(f"CREATE VIEW staged_{table} AS {typed.select(database, own)}")
+        found.append(typed)
+    return found
+
+
+def match_patents(database: Database, data: Data) -> list[str]:
+    """Refuse a table of attributes that has few ids in common with the patents, and note any that it lacks."""
+    sizes = [database.value(f"SELECT count(DISTINCT key) FROM {t}") for t in ("untyped_attributes", "staged_nodes")]
+    shared = database.value("SELECT count(DISTINCT key) FROM untyped_attributes SEMI JOIN staged_nodes USING (key)")
+    counts = f"{shared:,} of its {sizes[0]:,} ids are among the {sizes[1]:,} patents"
+    if 2 * shared < min(sizes):
+        raise InputError(f"{data.nodes}: only {counts}. Check how it spells their numbers.")
+    return [f"In the table of nodes, {counts}."] if shared < sizes[0] else []
+
+
+def write_side_tables(
+    database: Database, folder: Folder, data: Data, staged: dict[str, list[str]], notes: list[str]
+) -> dict[str, Part]:
+    """Write the pairs and the changes, and add to ``notes`` how many of their rows are left out."""
+    nodes = "(FROM roster WHERE reason IS NULL)"
+    joins = {
+        "pairs": (
+            "sender, receiver",
+            f"""(SELECT t.* REPLACE (s.node::INTEGER AS sender, r.node::INTEGER AS receiver),
+                        t.sender || ' to ' || t.receiver AS label FROM staged_pairs AS t
+                 JOIN {nodes} AS s ON s.id = t.sender AND s.mode & {SENDS} > 0
+                 JOIN {nodes} AS r ON r.id = t.receiver AND r.mode & {RECEIVES} > 0)""",
+        ),
+        "changes": (
+            "time, node",
+            f"(SELECT t.*, n.node::INTEGER AS node, id AS label FROM staged_changes AS t JOIN {nodes} AS n USING (id))",
+        ),
+    }
+    parts = {}
+    for name in sorted(joins.keys() & staged.keys()):
+        (keys, rows), source = joins[name], getattr(data, name)
+        matched, listed = (database.value(f"SELECT count(*) FROM {table}") for table in (rows, f"staged_{name}"))
+        if listed and not matched:
+            raise InputError(f"{source}: no row names a node of the network. Check its ids.")
+        if matched < listed:
+            notes.append(f"{listed - matched:,} of the {listed:,} rows of `{name}` name no node, and are left out.")
+        sql = one_row_each(database, rows, keys, label="label", source=source)
+        table = database.table(f"{sql} ORDER BY {keys}")
+        table = table.rename_columns([column.removeprefix(ATTRIBUTE) for column in table.schema.names])
+        parts[name] = write_table(folder, name, table)
+    return parts

@@ -1,0 +1,66 @@
+"""Check the staged files against each other, and against those of the last run."""
+
+from collections import Counter
+from pathlib import Path
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.manifests import SourceRecord
+from remscale.pipeline.runtime.database import Database
+from remscale.pipeline.sources.fingerprints import refuse_shrinkage
+from remscale.pipeline.storage.folder import Folder
+
+Records = list[SourceRecord]
+
+
+def check_agreement(database: Database, folder: Folder, records: Records) -> None:
+    """Refuse files that cannot be parts of one table."""
+    by_kind = {record.dated: record.path for record in records}
+    if True in by_kind and False in by_kind:
+        raise InputError(f"{by_kind[True]} has dates as times, and {by_kind[False]} has numbers. Use one kind.")
+    for table in ("events", "prepared"):
+        parts = {
+            r.path: folder.path(r.parts[table])
+            for r in records
+            if r.rows.get(table) and r.table == "source" and len(r.rows) == 1
+        }
+        if len(parts) > 1:
+            _check_columns(database, parts, table)
+            sizes = Counter(record.rows[table] for record in records if record.path in parts)
+            alike = [r.path for r in records if r.path in parts and sizes[r.rows[table]] > 1]
+            _check_copies(database, {path: parts[path] for path in alike})
+
+
+def _check_columns(database: Database, parts: dict[str, Path], table: str) -> None:
+    # A citation without a time takes its sender's.
+    columns = {path: set(database.columns(database.parquet([part]))) for path, part in parts.items()}
+    (first, expected), *others = columns.items()
+    for path, found in others:
+        if differing := sorted((found ^ expected) - ({"time"} if table == "events" else set())):
+            has, lacks = (path, first) if differing[0] in found else (first, path)
+            name = differing[0].split(":", 1)[-1]
+            raise InputError(f"{has} has a column {name!r}, and {lacks} has none. Give all files the same columns.")
+
+
+def _check_copies(database: Database, parts: dict[str, Path]) -> None:
+    seen: dict[int, str] = {}
+    for path, part in parts.items():
+        content = database.value(f"SELECT sum(hash(*COLUMNS(*))) FROM {database.parquet([part])}")
+        if content in seen:
+            raise InputError(f"{seen[content]} and {path} hold the same rows, which would count twice. Keep one.")
+        seen[content] = path
+
+
+def check_shrinkage(before: Records, after: Records) -> None:
+    """Refuse a file, or a whole table, that has lost most of its rows."""
+
+    def count(records: Records) -> Counter[str]:
+        rows: Counter[str] = Counter()
+        for record in records:
+            main = max(record.rows, key=lambda table: (table == "events", table == "nodes"))
+            rows[record.path] = record.rows[main]
+            rows[f"The table of {main}"] += record.rows[main]
+        return rows
+
+    was, now = count(before), count(after)
+    for source, rows in now.items():
+        refuse_shrinkage(source, was[source], rows)

@@ -1,0 +1,102 @@
+"""Find the columns of a user's table by the roles that the study gives them, and read its ids."""
+
+from remscale.data_specs.errors import InputError
+from remscale.pipeline.readers.parsing.cells import Cells
+from remscale.pipeline.readers.parsing.records import comment_advice
+from remscale.pipeline.readers.staged import Request
+
+
+def spellings(request: Request, role: str) -> list[str]:
+    """List the names that a column may have: the study's, then the usual ones."""
+    own = request.spelling
+    usual = [*own.names_of("time"), "time", "entry"] if role == "entry" else [role]
+    patent_id = ["patent_id"] if role == "id" and request.data.is_patents else []
+    return [*own.names_of(role)[:1], *usual, *patent_id]
+
+
+def find_column(cells: Cells, role: str) -> str | None:
+    """Find the column that has a role, and note which of the study's names found it."""
+    for key in (role, "time") if role == "entry" else (role,):
+        if cells.find(*cells.spelling.names_of(key)[:1]):
+            cells.findings.acted.add(f"columns.{key}")
+            break
+    return cells.find(*spellings(cells.request, role))
+
+
+def required_column(cells: Cells, role: str) -> str:
+    return find_column(cells, role) or cells.require(*spellings(cells.request, role))
+
+
+def optional_column(cells: Cells, role: str) -> str | None:
+    """Find a column that must be there only if the study names it."""
+    return required_column(cells, role) if role in cells.spelling.columns else find_column(cells, role)
+
+
+def read_id(cells: Cells, column: str) -> str:
+    """Read a column of ids as untidied text, NULL where missing. Refuse what would make a false node."""
+    if cells.is_plain(column):
+        return column
+    kind, place = cells.types[column], cells.request.place
+    lost = "has lost digits, as large numbers do in a spreadsheet or a float", "Save the ids as text."
+    if kind in ("DOUBLE", "FLOAT"):
+        cells.refuse(column, f"isfinite({column}) AND abs({column}) >= {2**53 if kind == 'DOUBLE' else 2**24}", *lost)
+    text = cells.text(column)
+    if kind != "VARCHAR":
+        return f"CASE WHEN NOT {cells.is_missing(text)} THEN {text} END" if cells.spelling.missing else text
+    cells.refuse_stray_quotes(column)
+    if text != column and cells.any(f"contains({column}, '+')"):
+        # R writes 100000 as 1e+05, which is exact. A spreadsheet rounds from twelve digits on.
+        cells.refuse(
+            column, f"regexp_matches({column}, '(\\.\\d+[eE]\\+(1[1-9]|[2-9]\\d))|[eE]\\+(1[5-9]|[2-9]\\d)')", *lost
+        )
+    if not cells.any(f"contains({column}, chr(10)) OR {cells.is_missing(column)}"):
+        return text
+    cells.refuse(
+        column, f"contains(trim({column}, ' ' || chr(10)), chr(10))", "spans several lines, so a quote is not closed"
+    )
+    if cells.spelling.missing is None and not cells.any(f"NOT regexp_full_match(trim({column}), '([A-Z]{{2}})?')"):
+        advice = f'In {place}, set missing = [] if it is a code, or missing = ["NA"] if it is not.'
+        cells.refuse(column, f"trim({column}) = 'NA'", "could be a missing id or a code like the others", advice)
+    return f"CASE WHEN NOT {cells.is_missing(column)} THEN {text} END"
+
+
+def refuse_commented_rows(cells: Cells, *columns: str) -> None:
+    """Refuse ids that start with a comment's mark, if theirs could be rows that were commented out."""
+    if not cells.marked_rows or "c0" not in columns or cells.spelling.comment is not None:
+        return
+    marked = "regexp_matches({}, '^[#%]')".format
+    ids = " UNION ALL ".join(f"SELECT trim({column}) FROM cells" for column in columns)
+    doubtful = f"{marked('c0')} AND ltrim(c0, '#%\"') IN ({ids})"
+    elsewhere = any(cells.any(marked(f"trim({column})")) for column in columns if column != "c0")
+    if not elsewhere and cells.any(f"NOT {marked('c0')}"):
+        numbers = not cells.any("NOT regexp_full_match(ltrim(c0, '#%'), '\\d*')")
+        doubtful = marked("c0") if cells.commented or numbers else doubtful
+    cells.refuse("c0", doubtful, "could be an id or the start of a comment", comment_advice(cells.request.place))
+
+
+def read_ids(cells: Cells, *roles: str) -> list[str]:
+    columns = [required_column(cells, role) for role in roles]
+    refuse_commented_rows(cells, *columns)
+    return [read_id(cells, column) for column in columns]
+
+
+def refuse_column(cells: Cells, role: str, reason: str) -> None:
+    """Refuse a column whose name promises a role that this table cannot give it."""
+    if column := cells.find(*spellings(cells.request, role)):
+        raise InputError(f"column {cells.names[column]!r} would be ignored, since {reason}. Rename or remove it.")
+
+
+def receiver_key_sql(raw: str) -> str:
+    """In two-mode data, a receiver is a different node from the sender that has the same id."""
+    return f"CASE WHEN tidy({raw}) = '' THEN text_key('') ELSE text_key(chr(0) || tidy_id({raw})) END"
+
+
+def rejected_sql(cells: Cells) -> str:
+    """Give the condition under which the study's ``where`` sets a row aside."""
+    conditions = ["false"]
+    for name, allowed in cells.data.where.items():
+        column = cells.require(name)
+        cells.refuse_stray_quotes(column)
+        values = cells.database.bind([str(v) for v in (allowed if isinstance(allowed, list | tuple) else [allowed])])
+        conditions.append(f"NOT list_contains({values}, tidy({cells.text(column)}))")
+    return " OR ".join(conditions)

@@ -1,0 +1,81 @@
+"""Every reader, under the name by which ``sources/listing.py`` and the store's manifest know it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from remscale.data_specs.versions import READER_VERSIONS
+from remscale.pipeline.readers.patents import releases, weekly_xml
+from remscale.pipeline.readers.staged import Request, Staged
+from remscale.pipeline.readers.tables import case_control, events, side_tables
+from remscale.pipeline.runtime.database import Database
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    """One way to turn a file into staged tables."""
+
+    name: str
+    read: Callable[[Database, Path, Request], Iterator[Staged]]
+    settings: Callable[[Request], Any]  # all that decides its output, besides the file: a change has it read again
+    kept_share: float = 1.0  # of the file's bytes, for the estimate of the disk
+    abstracts: bool = False  # the file is all texts, for the estimate of embedding
+    parses_in_python: bool = False  # so several files are read at once; DuckDB uses every core for one
+
+    @property
+    def version(self) -> int:
+        return READER_VERSIONS[self.name]
+
+
+def _own_table(request: Request) -> Any:
+    return request.data.without_sources(), request.data.nodes is None
+
+
+def _own_nodes(request: Request) -> Any:
+    return _own_table(request), request.texts
+
+
+def _spelling(request: Request) -> Any:
+    return {key: value for key, value in request.spelling.stated().items() if key not in ("columns", "categorical")}
+
+
+def _patents(request: Request) -> Any:
+    return _spelling(request), request.texts
+
+
+def _citations(request: Request) -> Any:
+    return _spelling(request), request.categories
+
+
+def _classes(request: Request) -> Any:
+    return _patents(request), request.data.class_scheme, request.data.class_level
+
+
+def _weeks(request: Request) -> Any:
+    return request.data.class_scheme, request.data.class_level, request.texts, request.categories
+
+
+READERS = {
+    reader.name: reader
+    for reader in (
+        Reader("events", events.read_events, _own_table),
+        Reader("nodes", side_tables.read_nodes, _own_nodes),
+        Reader("attributes", side_tables.read_attributes, _own_table),
+        Reader("pairs", side_tables.read_pairs, _own_table),
+        Reader("changes", side_tables.read_changes, _own_table),
+        Reader("prepared", case_control.read_prepared, _own_table),
+        Reader("patentsview-patents", releases.read_patentsview_patents, _patents),
+        Reader("patentsview-citations", releases.read_citations, _citations),
+        Reader("patentsview-abstracts", releases.read_patentsview_abstracts, _patents, abstracts=True),
+        Reader("patentsview-ipc", releases.read_patentsview_ipc, _classes),
+        Reader("patentsview-cpc", releases.read_patentsview_cpc, _classes),
+        Reader("fastpat-patents", releases.read_fastpat_patents, _classes),
+        Reader("fastpat-citations", releases.read_fastpat_citations, _citations),
+        Reader("fastpat-ipc", releases.read_fastpat_ipc, _classes),
+        Reader("nber-patents", releases.read_nber_patents, _patents),
+        Reader("nber-citations", releases.read_citations, _citations),
+        # Only the front page of each grant is kept.
+        Reader("weekly-xml", weekly_xml.read_weekly_xml, _weeks, kept_share=0.05, parses_in_python=True),
+    )
+}

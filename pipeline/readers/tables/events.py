@@ -1,0 +1,127 @@
+"""Reader for a user's own table of events."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from remscale.data_specs.errors import InputError
+from remscale.pipeline.readers.parsing.cells import Cells
+from remscale.pipeline.readers.parsing.columns import (
+    find_column,
+    optional_column,
+    read_id,
+    receiver_key_sql,
+    refuse_commented_rows,
+    rejected_sql,
+    required_column,
+    spellings,
+)
+from remscale.pipeline.readers.parsing.loading import open_cells
+from remscale.pipeline.readers.parsing.values import read_number, read_time
+from remscale.pipeline.readers.staged import Request, Staged, events_sql, keyed_sql
+from remscale.pipeline.readers.tables.case_control import find_case_flag
+from remscale.pipeline.runtime.database import Database
+
+_QUOTED_NAME = r"""'"[^"]*"\s*<'"""  # before an address; it may hold any separator
+_TWO_ADDRESSES = r"'@[^,]*,(?s:.*)@'"
+
+
+def read_events(database: Database, path: Path, request: Request) -> Iterator[Staged]:
+    data = request.data
+    wanted = [spellings(request, "sender"), spellings(request, "receiver")]
+    with open_cells(database, path, request, wanted, edge_list=True) as cells:
+        _refuse_controls(cells)
+        if cells.findings.guesses.get("two_mode") and not data.two_mode:
+            raise InputError("its first line says that senders and receivers are separate sets. Set two_mode = true.")
+        ends = [required_column(cells, "sender"), required_column(cells, "receiver")]
+        ends += map(cells.require, cells.spelling.names_of("receiver")[1:])
+        refuse_commented_rows(cells, *ends)
+        sender, rows = read_id(cells, ends[0]), "cells"
+        reasons, extra = {"filtered": rejected_sql(cells)}, {}
+        # Citations need no time, so a study's name for it may be meant for the nodes alone.
+        if column := (required_column if data.needs_event_times else find_column)(cells, "time"):
+            extra["time"] = read_time(cells, column)
+            if data.needs_event_times:
+                reasons["missing_time"] = f"({extra['time']}) IS NULL"
+            if data.network is None and not cites_at_once(cells, sender, column):
+                raise InputError(
+                    "most senders send at several times, which citing documents do not. In [data], set network = "
+                    '"repeated" for messages or contacts, "first-contact" for new ties, or "citation" to go on.'
+                )
+        if column := optional_column(cells, "weight"):
+            extra["weight"] = read_number(cells, column)
+            reasons["missing_weight"] = f"({extra['weight']}) IS NULL"
+        if column := optional_column(cells, "category"):
+            extra["category"] = cells.label(column)
+        if listed := _recipients_sql(cells, ends[1:]):
+            rows = f"""(SELECT *, unnest(CASE WHEN len(recipients) > 0 THEN recipients ELSE [''] END) AS recipient
+                        FROM (SELECT *, {listed} AS recipients FROM cells))"""
+            message = f"concat_ws(chr(0), tidy_id({sender}), {extra.get('time', 0)}, list_sort(recipients))"
+            extra["cluster"] = f"text_key({message})"
+        if column := optional_column(cells, "cluster"):
+            extra["cluster"] = f"coalesce(plain_key({cells.label(column)}), xor(sender_key, -1))"
+        receiver = "recipient" if listed else read_id(cells, ends[1])
+        yield Staged({"events": events_sql(_keyed(cells, rows, sender, receiver), reasons, extra)}, cells.findings)
+
+
+def _refuse_controls(cells: Cells) -> None:
+    """Refuse a long case-control table, whose controls would be modelled as events."""
+    if (found := find_case_flag(cells)) and found[0] not in map(cells.require, cells.data.where):
+        name = cells.names[found[0]]
+        raise InputError(
+            f'column {name!r} marks some rows as controls, which are no events. In [data], set format = "case-control" '
+            f'to fit the rows as they are, or say which are events, as with where = {{ "{name}" = [1] }}.'
+        )
+
+
+def cites_at_once(cells: Cells, sender: str, time: str) -> bool:
+    """Tell whether most rows have a sender that sends at one time only, as a citing document does."""
+    senders = f"SELECT count(*) AS n, min({time}) < max({time}) AS spread FROM cells GROUP BY {sender}"
+    return not cells.database.value(f"SELECT 2 * sum(n) FILTER (spread) > sum(n) FROM ({senders})")
+
+
+def find_lists(cells: Cells, column: str) -> tuple[str, str] | None:
+    """Find a cell that lists several receivers, and give its separator and the condition that it meets."""
+    if cells.types[column] != "VARCHAR" or cells.is_plain(column):
+        return None
+    bare = f"regexp_replace({column}, {_QUOTED_NAME}, '<', 'g')"
+    conditions = [
+        (",", cells.is_printed_list(column)),
+        (";", f"contains({column}, ';') AND contains({bare}, ';')"),
+        (",", f"contains({column}, ',') AND regexp_matches({bare}, {_TWO_ADDRESSES})"),
+        (",", f"contains({column}, ',') AND regexp_full_match({column}, '\\d+(, ?\\d+)+')"),
+    ]
+    return next((found for found in conditions if cells.any(found[1])), None)
+
+
+def _recipients_sql(cells: Cells, columns: list[str]) -> str | None:
+    """Give the distinct receivers of a row, unless each row has one."""
+    separator = cells.data.recipient_separator
+    listing = [column for column in columns if separator or cells.types[column].endswith("]")]
+    for column in columns:
+        if separator is None and (found := find_lists(cells, column)):
+            advice = f'Set recipient_separator = "{found[0]}" in [data], or "" if each cell is one id.'
+            cells.refuse(column, found[1], "seems to list several receivers", advice)
+    if len(columns) == 1 and not listing:
+        return None
+    lists = [cells.members(c, separator or "") if c in listing else f"[{read_id(cells, c)}]" for c in columns]
+    tidied = f"list_transform(list_concat({', '.join(lists)}), lambda x: tidy_id(x))"
+    return f"list_distinct(list_filter({tidied}, lambda x: x <> ''))"
+
+
+def _keyed(cells: Cells, rows: str, sender: str, receiver: str) -> str:
+    """Add the keys of both ends. Tidying and hashing a text is slow, so each distinct one is done once."""
+    database, two_mode = cells.database, cells.data.two_mode
+    numbers = f"SELECT count(try_cast({sender} AS INTEGER)) > 0.9 * count(*) FROM (FROM cells LIMIT 1000)"
+    if not two_mode and database.value(numbers):
+        return keyed_sql(rows, sender, receiver)
+    sender, receiver = (f"coalesce({end}, '')" for end in (sender, receiver))
+    receiver_key = receiver_key_sql("raw") if two_mode else "key"
+    distinct = f"SELECT DISTINCT unnest([{sender}, {receiver}]) AS raw FROM {rows}"
+    database.run(f"""
+        CREATE OR REPLACE TEMP TABLE spelt AS
+        SELECT raw, key, {receiver_key} AS as_receiver, tidy_id(raw) AS text
+        FROM (SELECT raw, id_key(raw) AS key FROM ({distinct}))""")
+    return f"""(
+        SELECT e.*, s.key AS sender_key, CASE WHEN s.key < 0 THEN s.text END AS sender_text,
+               r.as_receiver AS receiver_key, CASE WHEN r.as_receiver < 0 THEN r.text END AS receiver_text
+        FROM {rows} AS e LEFT JOIN spelt AS s ON s.raw = {sender} LEFT JOIN spelt AS r ON r.raw = {receiver})"""

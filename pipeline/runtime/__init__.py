@@ -1,0 +1,1 @@
+"""How work is run: the executor, the memory budget, progress bars, DuckDB and Numba."""

@@ -1,0 +1,1 @@
+"""Which files a study reads: listing them, fingerprinting them and downloading them."""

@@ -1,0 +1,111 @@
+"""Write tables for other programs, as CSV or Parquet."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as pacsv
+import pyarrow.parquet as pq
+
+from remscale.data_specs.errors import InputError
+from remscale.model.passes import real_members
+from remscale.pipeline.runtime.executor import Threads
+from remscale.pipeline.runtime.progress import progress
+from remscale.pipeline.storage.event_store import EventStore
+from remscale.pipeline.storage.folder import write_atomically
+from remscale.pipeline.storage.shards import RowGroup, Shards
+
+_FORMULA_STARTS = pa.array(list("=+-@\t\r"))
+_PARQUET = partial(pq.ParquetWriter, use_dictionary=False)  # dictionaries cost half as much again, and save 2%
+
+
+def _defused(text: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula. A signed number is left alone."""
+    risky = pc.is_in(pc.utf8_slice_codeunits(text, 0, 1), _FORMULA_STARTS)
+    if not pc.any(risky).as_py():
+        return text
+    risky = pc.and_(risky, pc.invert(pc.match_substring_regex(text, r"^[-+][0-9.]+$")))
+    return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
+
+
+def _for_spreadsheets(table: pa.Table) -> pa.Table:
+    columns = [_defused(column) if pa.types.is_string(column.type) else column for column in table.columns]
+    return pa.table(columns, _defused(pa.array(table.schema.names)).to_pylist())
+
+
+def write_tables(tables: Iterable[pa.Table], path: Path) -> None:
+    """Write one or more tables of one schema. A file that exists is replaced only once the new one is whole."""
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"{path}: the name must end in .csv or .parquet.")
+    is_csv = path.suffix.lower() == ".csv"
+    rest = iter(map(_for_spreadsheets, tables) if is_csv else tables)
+    first = next(rest)
+
+    def write(temporary: Path) -> None:
+        with (pacsv.CSVWriter if is_csv else _PARQUET)(temporary, first.schema) as writer:
+            for table in chain([first], rest):
+                writer.write_table(table)
+
+    write_atomically(path, write)
+
+
+def write_columns(columns: dict[str, Any], path: Path) -> None:
+    write_tables([pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})], path)
+
+
+def export_rows(shards: Shards, store: EventStore, path: Path) -> None:
+    """Write a row for each case and each control, with the users' own ids."""
+    rows = partial(_rows, shards, store.nodes("id").combine_chunks())
+
+    def tables() -> Iterator[pa.Table]:
+        with progress("Exporting", len(shards.groups)) as advance:
+            for table in Threads(1).stream(rows, shards.groups):  # the next is made while this one is written
+                yield table
+                advance(1)
+
+    write_tables(tables(), path)
+
+
+def _rows(shards: Shards, ids: pa.Array, group: RowGroup) -> pa.Table:
+    names = [column.name for column in shards.columns]
+    arrays = shards.read(group, ["event", "time", "n_members", "sender", "receiver", "offset", *names])
+    real = real_members(arrays["n_members"], shards.members).T
+    padded = not real[:, -1].all()
+
+    def flat(values: Any) -> Any:
+        rows = np.broadcast_to(np.atleast_2d(values).T, real.shape)
+        return rows[real] if padded else rows.ravel()
+
+    ends = {end: flat(arrays[end]) for end in ("sender", "receiver")}
+    columns = {
+        "event": flat(arrays["event"]),
+        "case": flat((np.arange(shards.members) == 0).astype(np.int8)[:, None]),
+        **{end: ids.take(pa.array(nodes, mask=nodes < 0)) for end, nodes in ends.items()},
+        "time": flat(arrays["time"]),
+        "offset": flat(arrays["offset"] if arrays["offset"].size else 0).astype(np.float64),
+    }
+    for column in shards.columns:
+        values = pa.array(flat(arrays[column.name]).astype(np.float64), from_pandas=True)
+        if column.levels is not None:
+            values = pa.array(column.levels, pa.string()).take(values.cast(pa.int32()))
+        columns[column.name] = values
+    return pa.table(columns)
+
+
+def export_set_aside(store: EventStore, path: Path, *, nodes: bool) -> None:
+    """Write the rows that ingest set aside."""
+    if nodes and not store.partitions:
+        raise InputError("Case-control rows have no table of nodes.")
+
+    def read(part: str) -> pa.Table:
+        table = pq.ParquetFile(part).read()
+        table = table.filter(pc.is_valid(table["reason"]))
+        internal = ("key", "sender_key", "receiver_key", "release", "mode", "node", "exit")
+        return table.select([name for name in table.schema.names if name not in internal])
+
+    write_tables(map(read, store.paths("roster" if nodes else "aside")), path)

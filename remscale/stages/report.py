@@ -1,0 +1,135 @@
+"""The report: one HTML page that needs no other file, and its figures as PDF and PNG."""
+
+import platform
+import shutil
+from dataclasses import fields, replace
+from functools import partial
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from jinja2 import Environment, StrictUndefined
+from matplotlib.figure import Figure
+
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.manifests import EvaluationManifest, ReportManifest
+from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.study import Settings
+from remscale.data_specs.settings.writing import toml_document
+from remscale.data_specs.versions import __version__
+from remscale.model.fit import Fit
+from remscale.model.sampled_fit import SampledFit
+from remscale.output.figures import as_data_uri, save_figure
+from remscale.output.summary import Summary, evaluation_tables
+from remscale.output.tables import as_html, table_of
+from remscale.pipeline.storage.folder import Folder, Snapshot, digest
+from remscale.stages.context import Context
+
+_ALWAYS = ("format", "kind", "controls", "seed")
+_LIBRARIES = ("duckdb", "pyarrow", "numba", "numpy", "scipy", "torch", "sentence-transformers")
+
+
+def write_report(
+    context: Context, fit: Fit, summary: Summary, evaluation: Snapshot | None, folder: Folder, key: str
+) -> Snapshot:
+    """Check a sampled fit, draw all figures, and commit them with the page."""
+    figures: dict[str, Figure] = {"effects": fit.figure()}
+    page: dict[str, Any] = {"fit_tables": [], "controls": None, "evaluation": []}
+    if isinstance(fit, SampledFit):
+        _check_sampled(context, fit, folder.scratch, figures, page)
+    if evaluation:
+        from remscale.model.ranking.evaluation import Evaluation
+
+        manifest = EvaluationManifest.from_json(evaluation.content)
+        figures["recall"] = Evaluation.load(evaluation.path(manifest.evaluation)).figure()
+        page["evaluation"] = evaluation_tables(manifest.summary)
+    parts = {
+        f"figures/{name}.{kind}": folder.write(
+            f"figure-{digest(key, name)}.{kind}", partial(save_figure, figure, format=kind)
+        )
+        for name, figure in figures.items()
+        for kind in ("png", "pdf")
+    }
+    sources = context.store.manifest.sources
+    rows = {source.path: {"rows": max(source.rows.values()), "xxh3-128": source.hash} for source in sources}
+    versions = {"remscale": __version__, "Python": platform.python_version()} | {
+        name: version(name) for name in _LIBRARIES
+    }
+    template = Environment(autoescape=True, undefined=StrictUndefined).from_string(
+        files("remscale.stages").joinpath("report.html").read_text("utf-8")
+    )
+    html = template.render(
+        **page,
+        name=folder.root.parent.name.removesuffix(".out"),
+        summary=summary,
+        as_html=as_html,
+        images={name: as_data_uri(folder.path(parts[f"figures/{name}.png"].name)) for name in figures},
+        convergence=table_of(
+            "Convergence",
+            "",
+            {k: v for k, v in summary.get("convergence", {}).items() if not isinstance(v, dict | list)},
+        ),
+        sources=table_of("Source files", "file", rows),
+        versions=table_of("Versions", "", versions),
+        settings=_as_toml(replace(context.settings, model=context.model)),
+    )
+
+    def write(path: Path) -> None:
+        path.write_text(html, "utf-8")
+
+    parts["report.html"] = folder.write(f"page-{digest(key)}.html", write)
+    content = ReportManifest(published={name: part.name for name, part in parts.items()}, controls=page["controls"])
+    return folder.commit(key, content, parts.values())
+
+
+def _check_sampled(
+    context: Context, fit: SampledFit, scratch: Path, figures: dict[str, Figure], page: dict[str, Any]
+) -> None:
+    from remscale.model.checks.goodness import goodness_of_fit
+    from remscale.model.checks.hazard import baseline_hazard
+    from remscale.model.checks.more_controls import check_controls
+
+    shards, resources = context.shards, context.resources
+    goodness = goodness_of_fit(fit, shards, resources)
+    figures |= goodness.figures() | {"convergence": fit.convergence_figure()}
+    found = goodness.summary()
+    rows = {
+        term: {"largest |z| of a bin": found["largest_z"].get(term), "largest drift": drift}
+        for term, drift in found["largest_drift"].items()
+    }
+    page["fit_tables"] = [table_of("Departures from the model", "term", rows)]
+    if context.is_prepared:
+        return
+    figures["baseline_hazard"] = baseline_hazard(fit, shards, resources).figure()
+    try:
+        check = check_controls(
+            context.store,
+            context.vectors,
+            context.settings.sample,
+            context.model,
+            shards.n_events,
+            scratch,
+            resources,
+        )
+        page["fit_tables"].append(
+            table_of(f"Ten times the controls, on {check['events']:,} events", "term", check["terms"])
+        )
+    except InputError as error:
+        check = {"moved": [], "verdict": f"The check with ten times the controls could not be made. {error}"}
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    page["controls"] = check
+
+
+def _as_toml(settings: Settings) -> str:
+    """Spell the keys that differ from their defaults, and those that a reader always wants to see."""
+    tables = {}
+    for table in fields(settings):
+        values = getattr(settings, table.name)
+        usual = Data(source=None) if isinstance(values, Data) else type(values)()
+        shown = {key: value for key, value in vars(values).items() if value != getattr(usual, key) or key in _ALWAYS}
+        if shown:
+            tables[table.name] = shown
+    return tomlkit.dumps(toml_document(tables))
