@@ -1,5 +1,6 @@
 """The ``[data]`` table of a study."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 from zoneinfo import available_timezones
@@ -27,7 +28,7 @@ class Data(Spelling):
     pairs: Source = None
     changes: Source = None
     spelling: dict[str, Spelling] = field(default_factory=dict)  # by one of TABLE_KEYS
-    where: dict[str, str | int | tuple[str | int, ...]] = field(default_factory=dict)
+    where: dict[str, str | bool | int | tuple[str | bool | int, ...]] = field(default_factory=dict)
     two_mode: bool = False
     infer_entry: bool = False
     cite_same_time: bool = False  # a citing node may cite one that enters at the same time
@@ -68,6 +69,11 @@ class Data(Spelling):
         own = self.spelling.get(table, Spelling())
         keys |= own.stated() | {"columns": self.columns | own.columns}
         return Spelling(**keys)
+
+    def allowed(self, column: str) -> Sequence[str | int]:
+        """List the values of a column that ``where`` keeps."""
+        values = self.where[column]
+        return values if isinstance(values, list | tuple) else [values]
 
     def without_sources(self) -> "Data":
         """Keep what decides how files are read, and drop where they are."""

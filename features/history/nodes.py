@@ -33,7 +33,7 @@ class NodeTable(ABC):
     def sets(self, name: str) -> Sets:
         """Give ``classes``, or an attribute split on ``;``."""
         self.require_sound("nodes", canonical(name))
-        return self._memo.keep(("sets", name), lambda: self._read_sets(name))
+        return self._memo.keep(("sets", name), lambda: _require_split(name, self._read_sets(name)))
 
     def side_table(self, name: str) -> pa.Table | None:
         """Give ``pairs`` or ``changes`` as ``EventStore.side_table`` does, if there is one."""
@@ -92,3 +92,16 @@ class NodesInMemory(NodeTable):
         if name not in self._columns:
             raise InputError(f"simulated nodes have no {name}. {suggest(name, self.attributes)}")
         return self._columns[name]
+
+
+def _require_split(name: str, sets: Sets) -> Sets:
+    """Refuse sets that were written with another separator: most members that have it are made of other members."""
+    levels = set(sets.levels)
+    for sign in ",| .":  # 1,2 has been read as the number 1.2
+        joined = [level for level in sets.levels if sign in level]
+        lists = [level for level in joined if all(part.strip() in levels for part in level.split(sign))]
+        if 2 * len(lists) > len(joined):
+            raise InputError(
+                f"{name!r} has values such as {lists[0]!r}, which seem to be sets. Separate their members by ';'."
+            )
+    return sets

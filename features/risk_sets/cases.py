@@ -1,17 +1,18 @@
 """The events that are modelled. All others only build history."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.errors import InputError, suggest
 from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values
 from remscale.features.candidates import Candidates
 from remscale.features.draws import event_ids
 from remscale.features.history.events import EventLog, Rows
+from remscale.features.history.history import History
 from remscale.features.risk_sets.kinds import RiskSet
 
 NOTHING_MODELLED = (
@@ -52,8 +53,7 @@ def select_cases(risk: RiskSet, chunk: Rows, rows: Rows | None = None) -> Cases:
     if history.facts.entry_inferred:
         keep &= nodes.is_present(sender, time) & nodes.is_present(receiver, time)
     if categories := risk.sample.categories:
-        if "category" not in history.facts.event_columns:
-            raise InputError("[sample] categories needs a `category` column in the events.")
+        history.keep(("categories", *categories), lambda: _require_categories(history, categories))
         keep &= pc.is_in(history.events.column(rows, "category"), pa.array(categories)).to_numpy()
     cases = Cases(event_ids(key, sender, receiver, time, repeats), time, sender, receiver, cluster)
     return cases if keep.all() else cases.take(keep)
@@ -69,6 +69,19 @@ def iter_cases(risk: RiskSet) -> Iterator[Cases]:
             yield cases
     if not found:
         raise InputError(NOTHING_MODELLED.format(risk.history.events.count))
+
+
+def _require_categories(history: History, categories: Sequence[str]) -> None:
+    """Refuse a category that no event has. The latest events nearly always show them all."""
+    if "category" not in history.facts.event_columns:
+        raise InputError("[sample] categories needs a `category` column in the events.")
+    seen: set[str] = set()
+    for chunk in reversed(history.events.chunks):
+        seen.update(history.events.column(chunk, "category").drop_null().unique().to_pylist())
+        if seen.issuperset(categories):
+            return
+    absent = next(name for name in categories if name not in seen)
+    raise InputError(f"[sample] categories has {absent!r}, which no event has. {suggest(absent, sorted(seen))}")
 
 
 def _repeats_before(log: EventLog, chunk: Rows, row: int) -> int:

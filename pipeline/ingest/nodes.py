@@ -8,6 +8,9 @@ from remscale.pipeline.ingest.rules import rules_for
 from remscale.pipeline.runtime.database import Database, quote
 from remscale.pipeline.sources.listing import SNAPSHOT
 
+# What spreadsheets and databases print below a table, or between its header and its rows.
+_FOOTER = r"(?i)(grand |sub)?totals?|sum|average|mean|\(\d+ rows?( affected)?\)|--+|(source|notes?):.*"
+
 
 def known_sql(roster: str) -> str:
     """Select one row for each id. A node that is set aside is known, though not in the network."""
@@ -99,11 +102,11 @@ def _refuse_conflicts(database: Database, data: Data) -> None:
                 "set ignore_case = true if they are one node, or false if they are two."
             )
     # Where a node needs an entry time, such a row has none and is set aside.
-    totals = "SELECT key, id FROM listed WHERE lower(id) IN ('total', 'totals', 'grand total', 'sum')"
+    totals = f"SELECT key, id FROM listed WHERE regexp_full_match(id, '{_FOOTER}') LIMIT 100"
     for key, name in () if rules_for(data).lists_references else database.run(totals):
         if not database.value("SELECT 1 FROM scoped_events WHERE $key IN (sender_key, receiver_key) LIMIT 1", key=key):
             raise InputError(
-                f"{data.nodes}: the id {name!r} is in no event, and looks like a row of totals. Remove it."
+                f"{data.nodes}: the id {name!r} is in no event, and looks like a row of totals, or a remark. Remove it."
             )
     if backwards := database.value("SELECT min(id) FROM listed WHERE exit < time"):
         raise InputError(f"{data.nodes}: id {backwards!r} exits before it enters. Correct its times.")

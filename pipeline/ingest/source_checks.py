@@ -1,6 +1,7 @@
 """Check the staged files against each other, and against those of the last run."""
 
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 
 from remscale.data_specs.errors import InputError
@@ -11,9 +12,11 @@ from remscale.pipeline.storage.folder import Folder
 
 Records = list[SourceRecord]
 
+_SAMPLED_ROWS = 10**6
 
-def check_agreement(database: Database, folder: Folder, records: Records) -> None:
-    """Refuse files that cannot be parts of one table."""
+
+def check_agreement(database: Database, folder: Folder, records: Records, *, repeats_count: bool) -> None:
+    """Refuse files that cannot be parts of one table. ``repeats_count``: a row that is there twice is two events."""
     by_kind = {record.dated: record.path for record in records}
     if True in by_kind and False in by_kind:
         raise InputError(f"{by_kind[True]} has dates as times, and {by_kind[False]} has numbers. Use one kind.")
@@ -28,6 +31,8 @@ def check_agreement(database: Database, folder: Folder, records: Records) -> Non
             sizes = Counter(record.rows[table] for record in records if record.path in parts)
             alike = [r.path for r in records if r.path in parts and sizes[r.rows[table]] > 1]
             _check_copies(database, {path: parts[path] for path in alike})
+            if table == "events" and repeats_count:
+                _check_overlaps(database, parts, sum(record.rows[table] for record in records if record.path in parts))
 
 
 def _check_columns(database: Database, parts: dict[str, Path], table: str) -> None:
@@ -48,6 +53,32 @@ def _check_copies(database: Database, parts: dict[str, Path]) -> None:
         if content in seen:
             raise InputError(f"{seen[content]} and {path} hold the same rows, which would count twice. Keep one.")
         seen[content] = path
+
+
+def _check_overlaps(database: Database, parts: dict[str, Path], n_rows: int) -> None:
+    """Refuse two files that hold the same events for some period, as overlapping exports do."""
+    rows, paths = database.parquet(list(parts.values()), by_name=True), list(parts)
+    periods = sorted(
+        database.run(f"SELECT min(time), max(time) FROM {rows} WHERE time IS NOT NULL GROUP BY file_index")
+    )
+    if all(earlier[1] <= later[0] for earlier, later in pairwise(periods)):
+        return
+    # A row is in the sample from every file that has it, or from none.
+    database.run(f"""
+        CREATE OR REPLACE TEMP TABLE sampled AS
+        SELECT DISTINCT file_index AS file, time, hash(sender_key, receiver_key, time) AS content FROM {rows}
+        WHERE reason IS NULL AND content % {1 + n_rows // _SAMPLED_ROWS} = 0""")
+    shared = database.run("""
+        SELECT min(a.file), min(b.file), count(*), min(a.time), max(a.time)
+        FROM sampled AS a JOIN sampled AS b ON a.content = b.content AND a.file < b.file
+        GROUP BY a.file, b.file HAVING count(DISTINCT a.time) >= 3 ORDER BY 3 DESC, 1, 2 LIMIT 1""")
+    for one, other, count, start, end in shared:
+        sizes = "SELECT count(*) AS n FROM sampled WHERE file IN ($a, $b) AND time BETWEEN $low AND $high GROUP BY file"
+        if count >= 0.9 * database.value(f"SELECT min(n) FROM ({sizes})", a=one, b=other, low=start, high=end):
+            raise InputError(
+                f"{paths[one]} and {paths[other]} overlap: they hold the same events for some period, which would "
+                "count twice. Remove those from one or, if they are separate events, join the files."
+            )
 
 
 def check_shrinkage(before: Records, after: Records) -> None:

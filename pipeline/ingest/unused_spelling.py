@@ -9,7 +9,7 @@ _OF_VECTORS = {"columns.id", "encoding", "decimal", "sheet", "missing"}  # these
 _REASONS = {
     "columns": "no table that was read takes such a column",
     "categorical": "no table has such a column",
-    "sheet": "no workbook has that sheet",
+    "sheet": "no workbook has that sheet, with the columns that a table needs",
     "encoding": "no table is a text file",
     "decimal": "no table of yours has numbers",
     "missing": "the patent files have their own words for a missing value",
@@ -29,6 +29,10 @@ def refuse_unused_spelling(data: Data, records: list[SourceRecord]) -> None:
     stated = _keys(data) + [key for key in others if getattr(data, key) != getattr(usual, key)]
     anywhere = (acted() - set(LAYOUT_KEYS)) | acted("source") | (_OF_VECTORS if data.vectors is not None else set())
     _refuse("[data]", stated, anywhere)
+    for name in data.where:
+        for value in data.allowed(name):
+            if f"where.{name} = {value}" not in anywhere:
+                raise InputError(f"[data] where keeps {value!r} in {name!r}, and no row has it. Correct or remove it.")
     for table, spelling in data.spelling.items():
         if getattr(data, table) is None:
             raise InputError(f"[data.spelling.{table}] would do nothing, since [data] has no `{table}`. Remove it.")

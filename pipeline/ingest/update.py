@@ -17,6 +17,7 @@ from remscale.data_specs.settings.data import Data
 from remscale.pipeline.capacity import check_ingest
 from remscale.pipeline.ingest.prepared import resolve_prepared
 from remscale.pipeline.ingest.resolve import resolve
+from remscale.pipeline.ingest.rules import rules_for
 from remscale.pipeline.ingest.source_checks import check_agreement, check_shrinkage
 from remscale.pipeline.ingest.staging import stage_file
 from remscale.pipeline.ingest.store_checks import check_set_aside, note_oddities
@@ -74,7 +75,7 @@ def ingest(
             threads = Threads(min(resources.workers, _MOST_PARSERS) if in_python > len(files) / 2 else 1)
             records = threads.run(stage, files, "Reading files")
             refuse_unused_spelling(data, records)
-            check_agreement(database, folder, records)
+            check_agreement(database, folder, records, repeats_count=rules_for(data).repeat_reason is None)
             if old and old.manifest.source == str(data.source) and not (accept_losses or may_shrink):
                 check_shrinkage(old.manifest.sources, records)
             clock = _clock(data, records)

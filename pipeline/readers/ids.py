@@ -1,7 +1,8 @@
 """Ids are text. Each has a 64-bit key, on which all joins and random draws are made.
 
 A key that is not negative spells its id exactly. Any other id gets a negative hash, and its text travels
-beside the key. Patent numbers, and addresses written as ``Name <address>``, are normalised here for every format.
+beside the key. Patent numbers, addresses written with a name or in quotes, and a spreadsheet's ``="7"``
+are normalised here for every format.
 """
 
 from remscale.data_specs.patents import SERIES
@@ -17,12 +18,17 @@ _COMMON = """
 CREATE MACRO text_key(text) AS -1 - (md5_number_lower(text) >> 1)::BIGINT;
 CREATE MACRO tidy(text) AS
     CASE WHEN regexp_full_match(text, '[!-~]+') THEN text
-    ELSE nfc_normalize(trim(replace(coalesce(text, ''), chr(160), ' '), ' ' || chr(9) || chr(10) || chr(13) || chr(0)))
+    ELSE nfc_normalize(trim(replace(coalesce(text, ''), chr(160), ' '), ' ' || chr(9) || chr(10) || chr(13) || chr(0)
+                            || chr(26) || chr(8203) || chr(65279)))
     END;
 CREATE MACRO plain_key(id) AS
     CASE WHEN regexp_full_match(id, '0|[1-9][0-9]{{0,17}}') THEN id::BIGINT ELSE text_key(id) END;
 CREATE MACRO bare_address(id) AS
-    CASE WHEN id LIKE '%<%@%>' THEN regexp_replace(id, '^(?:"[^"]*"|[^<>])*<\\s*([^<>\\s]+)\\s*>$', '\\1') ELSE id END;
+    CASE WHEN id LIKE '%<%@%>' THEN regexp_replace(id, '^(?:"[^"]*"|[^<>])*<\\s*([^<>\\s]+)\\s*>$', '\\1')
+         WHEN id LIKE '%@% (%)' THEN regexp_replace(id, '^(\\S+@\\S+) \\([^()]*\\)$', '\\1')
+         WHEN id LIKE '''%@%''' THEN trim(id, '''')
+         WHEN id LIKE '="%"' THEN id[3:-2]
+         ELSE id END;
 CREATE MACRO tidy_id(raw) AS {folded};
 CREATE MACRO spare_text(key, raw) AS CASE WHEN key < 0 THEN tidy_id(raw) END;
 """

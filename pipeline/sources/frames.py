@@ -38,12 +38,14 @@ def _as_table(frame: Any, role: str) -> "pa.Table":
     import pyarrow as pa
 
     try:
-        table = pa.table(frame)
+        # Arrow keeps a pandas index of consecutive numbers only in its notes.
+        index = getattr(getattr(frame, "index", None), "name", None)
+        table = pa.table(frame if index is None or index in frame.columns else frame.reset_index())
         # pandas adds its unnamed index as a column.
         kept = [k for k, name in enumerate(table.schema.names) if not name.startswith("__index")]
         names = [table.schema.names[k] for k in kept]
         return pa.table([_plain(table.column(k)) for k in kept], names, metadata=table.schema.metadata)
-    except (pa.ArrowException, ValueError, OverflowError) as error:
+    except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
         raise InputError(
             f"The table of {role} cannot be read: {error}. Give each column its own name, and values of one type."
         ) from None
@@ -53,6 +55,9 @@ def _plain(column: "pa.ChunkedArray") -> "pa.ChunkedArray":
     """Name the levels of a categorical column by text, the only kind that Parquet keeps as categories."""
     import pyarrow as pa
 
+    if pa.types.is_nested(column.type) and pa.types.is_dictionary(getattr(column.type, "value_type", column.type)):
+        as_text = pa.large_list(pa.dictionary(pa.int64(), pa.string()))
+        return column.cast(as_text).cast(pa.large_list(pa.string()))
     if not pa.types.is_dictionary(column.type):
         return column
     chunks = []

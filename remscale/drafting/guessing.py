@@ -16,8 +16,9 @@ from remscale.pipeline.readers.parsing.layout import ShortHeader
 from remscale.pipeline.readers.parsing.loading import open_cells
 from remscale.pipeline.readers.parsing.values import read_number, read_time
 from remscale.pipeline.readers.staged import Request
-from remscale.pipeline.readers.tables.case_control import find_case_flag, has_twins
-from remscale.pipeline.readers.tables.events import cites_at_once, find_lists
+from remscale.pipeline.readers.tables.case_control import find_case_flag, is_wide
+from remscale.pipeline.readers.tables.events import cites_at_once
+from remscale.pipeline.readers.tables.recipients import find_lists
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.database import Database, connect
 
@@ -52,7 +53,7 @@ def _guess(database: Database, path: Path, told: dict[str, Any], has_nodes: bool
         suppress(InputError),
         open_cells(database, path, request, [["*_2", "case", "is_observed", "stratum"]]) as cells,
     ):
-        if has_twins(cells):
+        if is_wide(cells):
             return {"format": "case-control"} | cells.findings.guesses | told, []
         if (flag := find_case_flag(cells)) and flag[1]:
             roles = _find_roles(cells, names) | {"case": flag[0], "stratum": flag[1]}

@@ -9,9 +9,15 @@ from remscale.pipeline.readers.staged import Request
 from remscale.pipeline.runtime.database import Database
 
 _WIDE = 24  # columns
-_WHOLE_FLOAT = r"-?\d+\.0+|-?\d(\.\d+)?[eE]\+\d+"  # as pandas, R and spreadsheets write a whole number
+SAMPLED_CELLS = 10_000  # enough to tell what a column mostly holds
+_WHOLE_FLOAT = r"-?\d+(\.0+|,0)|-?\d(\.\d+)?[eE]\+\d+"  # as pandas, R and spreadsheets write a whole number
+QUOTED_NAME = r"""'"([^"\\]|\\.)*"\s*<'"""  # before an address; it may hold any separator
 # A list as Python, JSON or R prints it: of quoted words, of numbers, or empty.
-_LIST = r"""(c?\(|[\[{])\s*((''[^'']*''|"[^"]*")[,\s]*)+[)\]}]|(c\(|\[)[-\d.,\s]*[)\]]"""
+_NO_ITEM = "NA|nan|None|null"
+_WORDS = rf"""(c?\(|[\[{{])\s*((''[^'']*''|"[^"]*"|{_NO_ITEM})[,\s]*)+[)\]}}]"""
+_LIST = rf"{_WORDS}|(c\(|\[)([-\d.,\s]|{_NO_ITEM})*[)\]]"
+_BRACKETED = r"c?\(.*\)|\[.*\]|\{.*\}"
+_INTERVAL = r"\([^,]*,[^,]*\]|\[[^,]*,[^,]*\)"  # as cut() labels a level
 
 
 class Cells:
@@ -37,10 +43,10 @@ class Cells:
         self.commented = False  # the file has comments
         self._texts: dict[str, str] = {}
         self._plain: dict[str, bool] = {}
+        self._lists: dict[str, str] = {}
         words = MISSING_WORDS if self.spelling.missing is None else self.spelling.missing
         self._missing = database.bind(["", *words])
         self._longest = max((len(word.encode()) for word in words), default=0)
-        self._not_words = "" if self.spelling.missing else "OR {} BETWEEN '0' AND ':'"  # starts with a digit
 
         database.run("SET TimeZone = $zone", zone=self.data.time_zone)
         self.types = database.columns(f"({rows})")
@@ -85,8 +91,10 @@ class Cells:
         """Give the condition under which a text is empty, or is a word for a missing value."""
         # Trimming is slow, and so is searching the words, so most cells are spared both.
         padded = f"{text} < '!' OR ends_with({text}, ' ') OR starts_with({text}, chr(160))"
+        # None of the usual words starts with a digit.
+        number = "false" if self.spelling.missing else f"{text} BETWEEN '0' AND ':'"
         return f"""CASE WHEN {padded} THEN list_contains({self._missing}, tidy({text}))
-                        WHEN strlen({text}) > {self._longest} {self._not_words.format(text)} THEN false
+                        WHEN strlen({text}) > {self._longest} OR {number} THEN false
                         ELSE list_contains({self._missing}, {text}) END"""
 
     def filled(self, column: str) -> str:
@@ -122,22 +130,36 @@ class Cells:
             pieces = f"list_transform({column}, lambda x: {whole})" if is_float else f"{column}::VARCHAR[]"
         else:
             text = self.text(column)
-            # A quoted name before an address may hold any separator.
-            bare = f"""regexp_replace({text}, '"[^"]*"\\s*<', '<', 'g')"""
-            pieces = f"string_split({bare}, {self.database.bind(separator)})"
+            pieces = f"string_split(regexp_replace({text}, {QUOTED_NAME}, '<', 'g'), {self.database.bind(separator)})"
             if self.any(listed := self.is_printed_list(column)):
-                items = f"""regexp_extract_all({text}, '''[^'']*''|"[^"]*"|-?\\d[\\d.]*')"""
-                unquoted = f"""list_transform({items}, lambda x: regexp_replace(x, '(?s)^[''"](.*).$', '\\1'))"""
-                pieces = f"CASE WHEN {listed} THEN {unquoted} ELSE {pieces} END"
+                pieces = f"CASE WHEN {listed} THEN {_items_sql(text)} ELSE {pieces} END"
         tidied = f"list_transform({pieces}, lambda x: tidy(x))"
         return f"list_filter({tidied}, lambda x: NOT list_contains({self._missing}, x))"
 
     def is_printed_list(self, column: str) -> str:
         """Give the condition under which a cell is a list that was printed as text, such as ``['a', 'b']``."""
-        if self.types[column] != "VARCHAR":
-            return "false"
+        if column not in self._lists:
+            self._lists[column] = self._find_lists(column) if self.types[column] == "VARCHAR" else "false"
+        return self._lists[column]
+
+    def _find_lists(self, column: str) -> str:
         closed = " OR ".join(f"ends_with({column}, '{sign}')" for sign in ")]}")
-        return f"CASE WHEN {closed} THEN regexp_full_match(trim({column}), '{_LIST}') ELSE false END"
+
+        def matches(pattern: str) -> str:
+            return f"CASE WHEN {closed} THEN regexp_full_match(trim({column}), '{pattern}') ELSE false END"
+
+        if not self.any(closed) or self.any(matches(_INTERVAL)):
+            return "false"
+        # Bare words in brackets, as databases print them, are lists only if every cell is so. `[deleted]` is an id.
+        every_cell = not self.any(f"{self.filled(column)} AND NOT {matches(_BRACKETED)}")
+        return matches(_BRACKETED if every_cell and self.any(f"contains({column}, ',')") else _LIST)
+
+    def mostly(self, column: str, condition: str, *, first: int | None = None) -> bool:
+        """Tell whether most filled cells, or most of their distinct values, meet a condition."""
+        rows = f"FROM cells WHERE {self.filled(column)}" + (f" LIMIT {first}" if first else "")
+        counted = f"SELECT {condition} AS meets, n FROM (SELECT {column}, count(*) AS n FROM ({rows}) GROUP BY 1)"
+        sql = f"SELECT 2 * count(*) FILTER (meets) > count(*) OR 2 * sum(n) FILTER (meets) > sum(n) FROM ({counted})"
+        return bool(self.database.value(sql))
 
     def refuse_stray_quotes(self, column: str) -> None:
         """In a file with quotes out of place, refuse a value that has any but around its words."""
@@ -156,11 +178,24 @@ class Cells:
             return f"array_to_string({column}, ';')"
         if kind.startswith("DECIMAL"):
             return f"regexp_replace({column}::VARCHAR, '\\.0+$', '')"
-        if kind != "VARCHAR" or not self.any(f"ends_with({column}, '.0') OR contains({column}, '+')"):
+        endings = f"ends_with({column}, '.0') OR ends_with({column}, ',0') OR contains({column}, '+')"
+        if kind != "VARCHAR" or not self.any(endings):
             return f"{column}::VARCHAR"
-        # Among words and fractions, 1.0 is a name like any other.
         cell = f"trim({column})"
-        if self.any(f"{self.filled(column)} AND NOT regexp_full_match({cell}, '-?\\d+|{_WHOLE_FLOAT}')"):
+        whole = f"regexp_full_match({cell}, '-?\\d+|{_WHOLE_FLOAT}')"
+        # Among fractions, or among words, 1.0 is a name like any other.
+        fraction = f"regexp_full_match({cell}, '-?\\d+([.,]\\d+)+') AND NOT {whole}"
+        if self.any(fraction) or not self.mostly(column, whole, first=SAMPLED_CELLS):
             return column
         expanded = f"try_cast(try_cast({cell} AS DOUBLE) AS HUGEINT)::VARCHAR"
-        return f"CASE WHEN contains({cell}, '+') THEN {expanded} ELSE regexp_replace({cell}, '\\.0+$', '') END"
+        return f"""CASE WHEN NOT {whole} THEN {column} WHEN contains({cell}, '+') THEN {expanded}
+                        ELSE regexp_replace({cell}, '[.,]0+$', '') END"""
+
+
+def _items_sql(text: str) -> str:
+    """Split a printed list. Quotes, NumPy's wrappers and the .0 of a whole number are taken off each item."""
+    inside = f"regexp_replace(trim({text}), '(?s)^c?.(.*).$', '\\1')"
+    inside = f"regexp_replace({inside}, 'np\\.\\w+\\(([^()]*)\\)', '\\1', 'g')"
+    items = f"""regexp_extract_all({inside}, '''[^'']*''|"[^"]*"|-?\\d[\\d.]*\\s|[^,\\s][^,]*')"""
+    unquoted = """regexp_replace(trim(x), '(?s)^[''"](.*).$|^(-?\\d+)\\.0*$', '\\1\\2')"""
+    return f"list_transform({items}, lambda x: {unquoted})"

@@ -1,7 +1,7 @@
 """Find the columns of a user's table by the roles that the study gives them, and read its ids."""
 
 from remscale.data_specs.errors import InputError
-from remscale.pipeline.readers.parsing.cells import Cells
+from remscale.pipeline.readers.parsing.cells import SAMPLED_CELLS, Cells
 from remscale.pipeline.readers.parsing.records import comment_advice
 from remscale.pipeline.readers.staged import Request
 
@@ -9,18 +9,19 @@ from remscale.pipeline.readers.staged import Request
 def spellings(request: Request, role: str) -> list[str]:
     """List the names that a column may have: the study's, then the usual ones."""
     own = request.spelling
-    usual = [*own.names_of("time"), "time", "entry"] if role == "entry" else [role]
+    usual = ["entry", *own.names_of("time"), "time"] if role == "entry" else [role]
     patent_id = ["patent_id"] if role == "id" and request.data.is_patents else []
     return [*own.names_of(role)[:1], *usual, *patent_id]
 
 
 def find_column(cells: Cells, role: str) -> str | None:
     """Find the column that has a role, and note which of the study's names found it."""
+    column = cells.find(*spellings(cells.request, role))
     for key in (role, "time") if role == "entry" else (role,):
-        if cells.find(*cells.spelling.names_of(key)[:1]):
+        if column and column == cells.find(*cells.spelling.names_of(key)[:1]):
             cells.findings.acted.add(f"columns.{key}")
             break
-    return cells.find(*spellings(cells.request, role))
+    return column
 
 
 def required_column(cells: Cells, role: str) -> str:
@@ -49,7 +50,12 @@ def read_id(cells: Cells, column: str) -> str:
         cells.refuse(
             column, f"regexp_matches({column}, '(\\.\\d+[eE]\\+(1[1-9]|[2-9]\\d))|[eE]\\+(1[5-9]|[2-9]\\d)')", *lost
         )
-    if not cells.any(f"contains({column}, chr(10)) OR {cells.is_missing(column)}"):
+    if cells.spelling.missing is None:
+        _refuse_placeholders(cells, column)
+    missing = cells.is_missing(column)
+    if cells.spelling.missing and text != column:  # -99.0 is -99
+        missing = f"({missing} OR {cells.is_missing(f'({text})')})"
+    if not cells.any(f"contains({column}, chr(10)) OR {missing}"):
         return text
     cells.refuse(
         column, f"contains(trim({column}, ' ' || chr(10)), chr(10))", "spans several lines, so a quote is not closed"
@@ -57,7 +63,18 @@ def read_id(cells: Cells, column: str) -> str:
     if cells.spelling.missing is None and not cells.any(f"NOT regexp_full_match(trim({column}), '([A-Z]{{2}})?')"):
         advice = f'In {place}, set missing = [] if it is a code, or missing = ["NA"] if it is not.'
         cells.refuse(column, f"trim({column}) = 'NA'", "could be a missing id or a code like the others", advice)
-    return f"CASE WHEN NOT {cells.is_missing(column)} THEN {text} END"
+    return f"CASE WHEN NOT {missing} THEN {text} END"
+
+
+def _refuse_placeholders(cells: Cells, column: str) -> None:
+    """Refuse a spreadsheet's error, and a bare sign such as Stata's dot among ids that are mostly numbers."""
+    short = f"{column} < '0' OR {column} = '?'"  # every such cell sorts before the digits, which spares the rest
+    if not cells.any(f"{column} <> '' AND ({short})"):
+        return
+    numbers = cells.mostly(column, f"try_cast({column} AS DOUBLE) IS NOT NULL", first=SAMPLED_CELLS)
+    pattern = r"#(REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)" + (r"|[-.?*]+|\.[a-z]" if numbers else "")
+    advice = f"Correct it or, in {cells.request.place}, list it under missing = [...]. With missing = [] it is an id."
+    cells.refuse(column, f"regexp_full_match(trim({column}), '{pattern}')", "seems to stand for a missing id", advice)
 
 
 def refuse_commented_rows(cells: Cells, *columns: str) -> None:
@@ -94,9 +111,16 @@ def receiver_key_sql(raw: str) -> str:
 def rejected_sql(cells: Cells) -> str:
     """Give the condition under which the study's ``where`` sets a row aside."""
     conditions = ["false"]
-    for name, allowed in cells.data.where.items():
+    for name in cells.data.where:
         column = cells.require(name)
         cells.refuse_stray_quotes(column)
-        values = cells.database.bind([str(v) for v in (allowed if isinstance(allowed, list | tuple) else [allowed])])
-        conditions.append(f"NOT list_contains({values}, tidy({cells.text(column)}))")
+        text = f"tidy({cells.text(column)})"
+        matches: dict[str | int, str] = {}
+        for value in cells.data.allowed(name):
+            if isinstance(value, bool):
+                matches[value] = f"lower({text}) IN ('{str(value).lower()}', '{int(value)}')"
+            else:
+                matches[value] = f"{text} = {cells.database.bind(str(value))}"
+        cells.findings.acted |= {f"where.{name} = {value}" for value, match in matches.items() if cells.any(match)}
+        conditions.append(f"NOT ({' OR '.join(['false', *matches.values()])})")
     return " OR ".join(conditions)

@@ -50,7 +50,9 @@ def number_readings(column: str, kind: str, spelling: Spelling) -> list[Reading]
 
     if kind != "VARCHAR":
         return [Reading(finite(column))]
-    cell = f"regexp_replace(replace({column}, '−', '-'), '[\\s\u00a0\u202f]', '', 'g')"
+    # A space may only group thousands.
+    signed = f"tidy(replace(replace({column}, '−', '-'), '\u202f', ' '))"
+    cell = f"regexp_replace({signed}, ' (\\d{{3}})\\b', '\\1', 'g')"
 
     def grouped(group: str, point: str) -> Reading:
         pattern = f"[-+]?([1-9]\\d{{0,2}}([{group}]\\d{{3}})+|\\d+)([{point}]\\d+)?([eE][-+]?\\d+)?"
@@ -72,6 +74,21 @@ def two_digit_year_sql(column: str, spelling: Spelling) -> str:
     """Give the condition under which a date's century is not written."""
     stated = "%y" in (spelling.date_format or "")
     return "true" if stated else f"regexp_matches(trim({column}::VARCHAR), '{_TWO_DIGIT_YEAR}')"
+
+
+def compact_date_sql(column: str) -> str:
+    """Read 20200113, with or without a time of day, and also where it was saved as a float."""
+    cell = f"trim({column}::VARCHAR)"
+    digits = f"regexp_replace({cell}, '[T ]|[.,]0+$', '', 'g')"
+    return days_sql(f"""
+        CASE WHEN regexp_full_match({cell}, '(1[789]|2[01])\\d{{6}}([T ]?\\d{{4}}(\\d\\d)?)?([.,]0+)?')
+        THEN try_strptime(rpad({digits}, 14, '0'), '%Y%m%d%H%M%S')::TIMESTAMPTZ END""")
+
+
+def short_year_first_sql(column: str) -> str:
+    """Read the day of 20-01-13 with its year first. That is never chosen unless ``date_format`` says so."""
+    day = f"regexp_replace(trim({column}), '^(\\d\\d)[-./](\\d\\d?)[-./](\\d\\d)( .*)?$', '\\1/\\2/\\3')"
+    return days_sql(f"try_strptime({day}, '%y/%m/%d')")
 
 
 def time_readings(column: str, kind: str, spelling: Spelling, date_format: str, zone: str) -> list[Reading]:
@@ -106,8 +123,6 @@ def time_readings(column: str, kind: str, spelling: Spelling, date_format: str, 
     if zone == "UTC":  # then a time that states no zone needs no calendar, which is four times as fast
         bare = f"regexp_full_match({column}::VARCHAR, '\\d{{4}}-\\d\\d-\\d\\d([ T][\\d:.]+)?')"
         iso = f"CASE WHEN {bare} THEN {days_sql(f'try_cast({column}::VARCHAR AS TIMESTAMP)')} ELSE {iso} END"
-    compact = f"""CASE WHEN regexp_full_match({cell}, '(1[789]|2[01])\\d{{6}}(T?\\d{{4}}(\\d\\d)?)?') THEN
-                  try_strptime(rpad(replace({cell}, 'T', ''), 14, '0'), '%Y%m%d%H%M%S')::TIMESTAMPTZ END"""
     slashed = f"regexp_replace({cell}, '^(\\d\\d?)[-./](\\d\\d?)[-./]', '\\1/\\2/')"
     orders = ["%d/%m/%Y", "%m/%d/%Y"]
     readings = []
@@ -122,7 +137,7 @@ def time_readings(column: str, kind: str, spelling: Spelling, date_format: str, 
     return [
         *readings,
         Reading(iso, "date", full_years=True),
-        Reading(days_sql(compact), "date", full_years=True),
+        Reading(compact_date_sql(column), "date", full_years=True),
         *number_readings(column, kind, spelling),
         *(Reading(parsed(slashed, with_clocks([order])), "date", "date_format", order) for order in orders),
         Reading(f"coalesce({parsed(cell, with_clocks(_NAMED_MONTHS))}, {parsed(zoned, _STAMPS)})", "date"),

@@ -3,12 +3,13 @@
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.schemas import ATTRIBUTE, canonical
 from remscale.pipeline.readers.parsing import readings
-from remscale.pipeline.readers.parsing.cells import Cells
+from remscale.pipeline.readers.parsing.cells import SAMPLED_CELLS, Cells
 from remscale.pipeline.readers.parsing.readings import Reading
 from remscale.pipeline.readers.staged import NUMBER
 from remscale.pipeline.runtime.database import quote
 
 _DAY_2030 = 21_915  # a two-digit year from 30 to 68 is in the 1900s for a spreadsheet, and in the 2000s for C
+_FIRST_COMPACT_DATE = 17_000_101
 _EXACT = 2**53  # floats hold every whole number up to this
 _DECIMAL_COMMA = r"\s*[-+]?[\d.]*\d,(\d\d?|\d{4,})\s*"
 
@@ -77,17 +78,18 @@ def _attribute_reading(cells: Cells, column: str) -> Reading | None:
         return None
     if kind.startswith(("BLOB", "UUID")) or kind == "TIME":
         return None
-    some = f"(FROM cells WHERE {cells.filled(column)} LIMIT 10000)"
-    if cells.any(cells.filled(column)) and not _mostly(
-        cells, column, f"regexp_matches({column}::VARCHAR, '(?i)\\d|^\\s*(true|false)')", some
-    ):
+    has_digits = f"regexp_matches({column}::VARCHAR, '(?i)\\d|^\\s*(true|false)')"
+    if cells.any(cells.filled(column)) and not cells.mostly(column, has_digits, first=SAMPLED_CELLS):
         return None
     candidates = [*_time_readings(cells, column), readings.truth_reading(column)]
+    if cells.spelling.date_format and "%d" not in cells.spelling.date_format:
+        # A format such as %Y fits any whole number, which does not make that a date.
+        candidates.sort(key=lambda reading: reading.kind != "number")
     if fitting := _fitting(cells, column, candidates):
         return _settle(cells, column, fitting)
     best, _ = _best(cells, column, candidates)
     words = f"({best.sql}) IS NULL AND {cells.filled(column)}"
-    if _mostly(cells, column, f"({best.sql}) IS NOT NULL", f"(FROM cells WHERE {cells.filled(column)})"):
+    if cells.mostly(column, f"({best.sql}) IS NOT NULL"):
         kinds = {"truth": "true or false"}.get(best.kind, f"{best.kind}s")
         cells.refuse(
             column,
@@ -97,13 +99,6 @@ def _attribute_reading(cells: Cells, column: str) -> Reading | None:
             f'["{cells.names[column]}"] in {cells.request.place}.',
         )
     return None
-
-
-def _mostly(cells: Cells, column: str, condition: str, rows: str) -> bool:
-    """Tell whether most of ``rows``, or most of their distinct values, meet a condition."""
-    counted = f"SELECT {condition} AS meets, n FROM (SELECT {column}, count(*) AS n FROM {rows} GROUP BY 1)"
-    sql = f"SELECT 2 * count(*) FILTER (meets) > count(*) OR 2 * sum(n) FILTER (meets) > sum(n) FROM ({counted})"
-    return bool(cells.database.value(sql))
 
 
 def _misfit(cells: Cells, column: str, reading: Reading) -> str:
@@ -150,10 +145,13 @@ def _settle(cells: Cells, column: str, fitting: list[Reading]) -> Reading:
                 f'ways. Settle it in {cells.request.place} with {rival.key} = "{reading.value or "."}" or '
                 f'{rival.key} = "{rival.value}".'
             )
+    if reading.kind == "number" and not cells.data.time_unit:
+        _refuse_broken_dates(cells, column, reading)
     if reading.key and not rivals:
         findings.guesses[reading.key] = reading.value
     findings.acted |= {"date_format", "first_year", "time_zone"} if reading.kind == "date" else {"decimal"}
     if reading.kind == "date" and cells.types[column] == "VARCHAR" and not reading.full_years:
+        _refuse_year_first(cells, column, reading)
         _check_century(cells, column, reading)
     if cells.spelling.missing:  # such as -999, which a reading would take for a number
         sql = f"CASE WHEN NOT {cells.is_missing(cells.text(column))} THEN {reading.sql} END"
@@ -170,6 +168,27 @@ def _with_thousands(cells: Cells, column: str) -> list[Reading]:
         return []
     texts = [other for other in cells.names if cells.types[other] == "VARCHAR"]
     return [comma] if cells.any(" OR ".join(f"regexp_full_match({c}, '{_DECIMAL_COMMA}')" for c in texts)) else []
+
+
+def _refuse_broken_dates(cells: Cells, column: str, number: Reading) -> None:
+    """Refuse what would turn a column of dates such as 20200113 into plain numbers."""
+    some = f"SELECT median({number.sql}) FROM (FROM cells LIMIT 100)"
+    if (cells.database.value(some) or 0) < _FIRST_COMPACT_DATE:
+        return
+    date = readings.compact_date_sql(column)
+    if cells.mostly(column, f"({date}) IS NOT NULL", first=SAMPLED_CELLS):
+        cells.refuse(column, f"({date}) IS NULL AND {cells.filled(column)}", "is no date, as the others are")
+
+
+def _refuse_year_first(cells: Cells, column: str, reading: Reading) -> None:
+    """Refuse dates such as 20-01-13 that lie closer together with the year first than with it last."""
+    other = Reading(readings.short_year_first_sql(column))
+    if cells.spelling.date_format or cells.any(_misfit(cells, column, other)):
+        return
+    spans = (f"max({sql}) - min({sql})" for sql in (other.sql, reading.sql))
+    if cells.database.value(f"SELECT {' + 1 < '.join(spans)} FROM cells"):
+        advice = f'Settle it in {cells.request.place}, as with date_format = "%y-%m-%d" or "%d-%m-%y".'
+        cells.refuse(column, cells.filled(column), "could have its year first or last", advice)
 
 
 def _check_century(cells: Cells, column: str, reading: Reading) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from lxml import etree
+from rich.filesize import decimal
 
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.settings.spelling import Spelling
@@ -59,9 +60,7 @@ def _choose_sheet(
     heads: dict[str, list[list[Any]]], wanted: Wanted, spelling: Spelling, findings: Findings
 ) -> tuple[str, int]:
     """Name the sheet, and number its header row."""
-    if spelling.sheet in heads:
-        findings.acted.add("sheet")
-    elif spelling.sheet is not None and len(heads) > 1:
+    if spelling.sheet is not None and spelling.sheet not in heads and len(heads) > 1:
         raise InputError(f"it has no sheet {spelling.sheet!r}. {suggest(spelling.sheet, heads)}")
     found = {name: number for name, rows in heads.items() if (number := wanted.find(rows)) is not None}
     if not found:
@@ -70,6 +69,8 @@ def _choose_sheet(
     if len(found) > 1 and spelling.sheet not in found:
         raise InputError(f'the sheets {list(found)} could each be meant. Choose with sheet = "..." in {wanted.place}.')
     name = spelling.sheet if spelling.sheet in found else next(iter(found))
+    if name == spelling.sheet:
+        findings.acted.add("sheet")
     findings.guesses["sheet"] = name
     return name, found[name]
 
@@ -95,7 +96,7 @@ def _refuse_sprawl(path: Path, memory_bytes: int) -> None:
             if (needed := n_rows * n_columns * _CELL_BYTES / _MEMORY_SHARE) > memory_bytes:
                 raise InputError(
                     f"a sheet has cells as far as row {n_rows:,} and column {n_columns:,}, which would need "
-                    f"{needed / 1e9:.1f} GB. Delete any stray cell, save the table as CSV, or raise "
+                    f"{decimal(int(needed))}. Delete any stray cell, save the table as CSV, or raise "
                     'memory = "..." in [run].'
                 )
 

@@ -43,15 +43,25 @@ def _is_flag(cells: Cells, column: str) -> bool:
     return not cells.any(f"({is_case}) IS NULL") and cells.any(is_case) and cells.any(f"NOT ({is_case})")
 
 
-def has_twins(cells: Cells) -> bool:
-    return any(cells.find(name + cells.data.suffixes[0]) for name in cells.names.values())
+def is_wide(cells: Cells) -> bool:
+    """Tell whether a row holds a case and its controls. A long table too may have an x_2, as the square of x."""
+    suffix = cells.data.suffixes[0]
+    if {"case", "stratum"} & cells.spelling.columns.keys() or not any(
+        cells.find(name + suffix) for name in cells.names.values()
+    ):
+        return False
+    flag, stratum = find_case_flag(cells) or (None, None)
+    if flag is None or stratum is None or cells.find(cells.names[flag] + suffix):
+        return True
+    cases = f"SELECT count(*) FILTER ({_is_case(cells, flag)}) AS n FROM cells GROUP BY {stratum}"
+    return not cells.database.value(f"SELECT avg((n = 1)::INTEGER) > 0.9 FROM ({cases})")
 
 
 def read_prepared(database: Database, path: Path, request: Request) -> Iterator[Staged]:
     """Give a row for each member of each ``stratum``. ``member`` is 0 for the case."""
     names = [f"*{request.data.suffixes[0]}", *spellings(request, "case"), *_CASE_NAMES]
     with open_cells(database, path, request, [names]) as cells:
-        if has_twins(cells) and not {"case", "stratum"} & cells.spelling.columns.keys():
+        if is_wide(cells):
             with _stacked(cells) as members:
                 yield Staged({"prepared": _members_sql(members, "line", "member", "reason")}, cells.findings)
         else:
@@ -122,6 +132,13 @@ def _stacked(cells: Cells) -> Iterator[Cells]:
         names.append(name)
         alike = len({cells.types[twin] for twin in twins if twin}) == 1
         members.append([(twin if alike else cells.text(twin)) if twin else "NULL" for twin in twins])
+    if cells.data.control_suffix == "_2" and all(
+        cells.find(name + "_3") for name in cells.names.values() if cells.find(name + "_2")
+    ):
+        raise InputError(
+            'its columns x_3 seem to be a second control. In [data], set control_suffix = ["_2", "_3"], with any '
+            'further ones, or ["_2"] to leave them out.'
+        )
     if "offset" not in cells.spelling.columns and (offset := cells.find("offset")) and cells.names[offset] in names:
         raise InputError(
             'column "offset" could be a term or the log sampling weight. Rename it if it is a term, and otherwise set '

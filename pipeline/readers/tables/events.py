@@ -19,10 +19,8 @@ from remscale.pipeline.readers.parsing.loading import open_cells
 from remscale.pipeline.readers.parsing.values import read_number, read_time
 from remscale.pipeline.readers.staged import Request, Staged, events_sql, keyed_sql
 from remscale.pipeline.readers.tables.case_control import find_case_flag
+from remscale.pipeline.readers.tables.recipients import recipients_sql, refuse_listed_senders
 from remscale.pipeline.runtime.database import Database
-
-_QUOTED_NAME = r"""'"[^"]*"\s*<'"""  # before an address; it may hold any separator
-_TWO_ADDRESSES = r"'@[^,]*,(?s:.*)@'"
 
 
 def read_events(database: Database, path: Path, request: Request) -> Iterator[Staged]:
@@ -35,11 +33,13 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
         ends = [required_column(cells, "sender"), required_column(cells, "receiver")]
         ends += map(cells.require, cells.spelling.names_of("receiver")[1:])
         refuse_commented_rows(cells, *ends)
+        refuse_listed_senders(cells, ends[0])
         sender, rows = read_id(cells, ends[0]), "cells"
         reasons, extra = {"filtered": rejected_sql(cells)}, {}
         # Citations need no time, so a study's name for it may be meant for the nodes alone.
         if column := (required_column if data.needs_event_times else find_column)(cells, "time"):
             extra["time"] = read_time(cells, column)
+            _refuse_time_of_day(cells, column, extra["time"])
             if data.needs_event_times:
                 reasons["missing_time"] = f"({extra['time']}) IS NULL"
             if data.network is None and not cites_at_once(cells, sender, column):
@@ -52,7 +52,7 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
             reasons["missing_weight"] = f"({extra['weight']}) IS NULL"
         if column := optional_column(cells, "category"):
             extra["category"] = cells.label(column)
-        if listed := _recipients_sql(cells, ends[1:]):
+        if listed := recipients_sql(cells, ends[1:]):
             rows = f"""(SELECT *, unnest(CASE WHEN len(recipients) > 0 THEN recipients ELSE [''] END) AS recipient
                         FROM (SELECT *, {listed} AS recipients FROM cells))"""
             message = f"concat_ws(chr(0), tidy_id({sender}), {extra.get('time', 0)}, list_sort(recipients))"
@@ -73,39 +73,24 @@ def _refuse_controls(cells: Cells) -> None:
         )
 
 
+def _refuse_time_of_day(cells: Cells, column: str, time: str) -> None:
+    """Refuse numeric times that start afresh on each day of another column, as an hour does."""
+    date = cells.find("date", "day")
+    if date in (None, column) or cells.findings.dated or "time" in cells.spelling.columns:
+        return
+    days = f"SELECT min({time}) AS low, max({time}) AS high FROM cells GROUP BY {date}"
+    if cells.database.value(f"SELECT sum(high - low) > 1.5 * (max(high) - min(low)) FROM ({days})"):
+        raise InputError(
+            f"{cells.names[column]!r} seems to be a time of day, beside {cells.names[str(date)]!r}. "
+            "Join the two in one column or, if it is the whole time, say so in [data]: "
+            f'columns = {{ time = "{cells.names[column]}" }}.'
+        )
+
+
 def cites_at_once(cells: Cells, sender: str, time: str) -> bool:
     """Tell whether most rows have a sender that sends at one time only, as a citing document does."""
     senders = f"SELECT count(*) AS n, min({time}) < max({time}) AS spread FROM cells GROUP BY {sender}"
     return not cells.database.value(f"SELECT 2 * sum(n) FILTER (spread) > sum(n) FROM ({senders})")
-
-
-def find_lists(cells: Cells, column: str) -> tuple[str, str] | None:
-    """Find a cell that lists several receivers, and give its separator and the condition that it meets."""
-    if cells.types[column] != "VARCHAR" or cells.is_plain(column):
-        return None
-    bare = f"regexp_replace({column}, {_QUOTED_NAME}, '<', 'g')"
-    conditions = [
-        (",", cells.is_printed_list(column)),
-        (";", f"contains({column}, ';') AND contains({bare}, ';')"),
-        (",", f"contains({column}, ',') AND regexp_matches({bare}, {_TWO_ADDRESSES})"),
-        (",", f"contains({column}, ',') AND regexp_full_match({column}, '\\d+(, ?\\d+)+')"),
-    ]
-    return next((found for found in conditions if cells.any(found[1])), None)
-
-
-def _recipients_sql(cells: Cells, columns: list[str]) -> str | None:
-    """Give the distinct receivers of a row, unless each row has one."""
-    separator = cells.data.recipient_separator
-    listing = [column for column in columns if separator or cells.types[column].endswith("]")]
-    for column in columns:
-        if separator is None and (found := find_lists(cells, column)):
-            advice = f'Set recipient_separator = "{found[0]}" in [data], or "" if each cell is one id.'
-            cells.refuse(column, found[1], "seems to list several receivers", advice)
-    if len(columns) == 1 and not listing:
-        return None
-    lists = [cells.members(c, separator or "") if c in listing else f"[{read_id(cells, c)}]" for c in columns]
-    tidied = f"list_transform(list_concat({', '.join(lists)}), lambda x: tidy_id(x))"
-    return f"list_distinct(list_filter({tidied}, lambda x: x <> ''))"
 
 
 def _keyed(cells: Cells, rows: str, sender: str, receiver: str) -> str:
