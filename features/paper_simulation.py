@@ -15,7 +15,7 @@ from remscale.pipeline.storage.shards import GROUP_EVENTS, SampledSets, Shards, 
 TrueCurve = Callable[[Floats], Floats]
 
 _SHARD_EVENTS = 16 * GROUP_EVENTS
-_NODES, _EVENTS = 0, 1
+_NODES, _EVENTS = 0, 1  # purposes of draws
 
 
 def sender_effect(x: Floats) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 # A Newton step on a quadratic gains half of what its slope promises, so any share below that accepts it in full.
 _SUFFICIENT = 0.15
 _ROUNDING = 1e-12  # of a long sum, relative to it; this hides the gain of a last, tiny step
-_SHORTEST = 2.0**-60
+_SHORTEST = 2.0**-60  # a shorter step changes no digit
 
 
 @dataclass

@@ -20,7 +20,7 @@ _DISK_PER_ELEMENT = 5  # half floats in the cache and in the study, and the int8
 _NODE_BYTES = 100  # entry, exit, key, classes and two tallies
 _WIDTH = 384  # of the default model's vectors
 _ABSTRACT_BYTES = 650
-_TEXTS_PER_CORE_SECOND, _TEXTS_PER_GPU_SECOND = 20, 10_000
+_TEXTS_PER_CORE_SECOND, _TEXTS_PER_GPU_SECOND = 20, 10_000  # rounded down from `benchmarks.embedding`
 
 
 def require_nodes(budget: Budget, n_nodes: int, width: int) -> None:

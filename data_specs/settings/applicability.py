@@ -1,7 +1,7 @@
 """Refuse each key that would do nothing for the study's format or kind of model.
 
 A key at its default value asks for nothing, and is always allowed. Keys that spell a table are checked once the
-tables have been read, in ``pipeline/unused_spelling.py``.
+tables have been read, in ``ingest/unused_spelling.py``.
 """
 
 from collections.abc import Iterable, Iterator

@@ -17,7 +17,7 @@ from remscale.pipeline.storage.event_store import EventStore
 
 # A usual partition is then one chunk, and a chunk's four columns take at most 36 MB.
 CHUNK_EVENTS = 1_500_000
-_EVENT_BYTES = 24
+_EVENT_BYTES = 24  # a time, two nodes and a weight
 _RECENT_CHUNKS = 8  # each thread's tallies read the present chunk, and the one at the start of a window
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from remscale.features.history.pair_index import PairIndex
     from remscale.features.vectors.mapped import Vectors
 
-# Peak resident bytes, measured on 20M events among 1M nodes.
+# Bytes at the peak: the sizes of the arrays that exist together, rounded up.
 _BYTES_PER_CHANGE = 100  # while a log of changes is arranged
 _INDEX_BYTES_PER_EVENT = 110  # while the pair index is built, where no pair repeats
 

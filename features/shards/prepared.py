@@ -87,7 +87,7 @@ def shards_of_prepared(store: EventStore, sample: Sample, statistics: Sequence[s
     def write(rows: pa.Table, target: Path) -> dict[str, Any]:
         first = np.flatnonzero(run_starts(rows["event"].to_numpy()))
         n_members, member = np.diff(first, append=rows.num_rows), np.arange(members)[:, None]
-        row = first + member * (member < n_members)  # (members, events); padding repeats the case
+        row = first + np.where(member < n_members, member, 0)  # (members, events); padding repeats the case
         sender = rows["sender"].to_numpy()[row]
         sets = SampledSets(
             **{name: rows[name].to_numpy()[first] for name in ("event", "time", "cluster")},

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from remscale.pipeline.runtime.compiled import bytes_at, kernel, prefetch
 
-_AHEAD = 12
+_AHEAD = 12  # pairs: their 144 cache lines cover the time of a load from memory
 
 
 @kernel

@@ -17,7 +17,7 @@ from remscale.pipeline.storage.event_store import EventStore
 from remscale.pipeline.storage.folder import Folder, Part, digest
 from remscale.pipeline.storage.tables import write_table
 
-CHUNK_NUMBERS = 2**24
+CHUNK_NUMBERS = 2**24  # in a chunk: 64 MB as float32
 SLOT = "file_index::BIGINT << 32 | file_row_number"
 
 

@@ -8,7 +8,7 @@ from remscale.data_specs.errors import InputError
 
 # Of a GPU's free memory, this much is left for the work on one slab of events: 100 bytes for each of its values.
 SLAB_VALUES = 2**25
-_WORK_BYTES = 100 * SLAB_VALUES
+_WORK_BYTES = 100 * SLAB_VALUES  # left free for the tensors of one step
 
 
 class Host:

@@ -19,7 +19,7 @@ from remscale.model.estimators.basis import Basis, EffectBasis, effect_basis
 from remscale.model.estimators.estimate import Estimate
 from remscale.model.likelihood.problem import SampledProblem
 
-_STEPS = 1000  # by default; on the paper's simulation, twice as many gain nothing on held-out events
+_STEPS = 1000  # by default; `docs/models.md` has the accuracy that they reach
 
 
 def starting_network(problem: SampledProblem, settings: Model) -> DreamNetwork:
@@ -33,7 +33,7 @@ def fit_by_adam(problem: SampledProblem, settings: Model, earlier: Arrays | None
     """Train every weight and coefficient, from an ``earlier`` network's perceptrons if it has the same."""
     network = starting_network(problem, settings)
     take_perceptrons(network, earlier)
-    # A step costs about as much as 50,000 events do, so smaller batches than a 32nd would only add noise.
+    # Running the networks costs the same for any batch, so small batches would only add noise.
     dataset = dataset_of(problem, int(np.clip(problem.likelihood.n_events // 32, 2048, 2**17)), settings.seed)
     epochs, n_steps = settings.epochs or ceil(_STEPS / len(dataset)), 0
     for epoch in range(epochs):

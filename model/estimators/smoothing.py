@@ -22,9 +22,9 @@ _PULL = 0.1  # degrees of freedom that hold a local strength to the curve's own
 _LOCAL_COST = 3.0  # log marginal likelihood by which the local prior must win, having more to adjust
 _BAND_FLOOR = 0.1  # of a curve's information on curvature
 _BAND_DOUBT = 0.3  # the smooth prior is sure of its cut-off, and curves are seldom equally smooth all along
-_ITERATIONS = 25
+_ITERATIONS = 25  # at most, for each Newton step; the next step goes on from there
 _SETTLED = 0.02  # change in degrees of freedom
-_WEAKEST = 1e-9
+_WEAKEST = 1e-9  # a penalty above zero, so that matrices can be inverted
 _STRONGEST = 1e4  # times a coefficient's information: more would change nothing, and cost precision
 
 

@@ -68,7 +68,7 @@ def fit_cox(problem: ExactProblem) -> CoxFit:
     if pilot := problem.pilot():
         with suppress(InputError):  # a share of the events may not determine what all of them do
             rough = _maximise(pilot)[0]
-            start = rough.estimate * ~rough.unbounded
+            start = np.where(rough.unbounded, 0.0, rough.estimate)
     fit, null, last = _maximise(problem, start)
     # The step that was too small to be worth a pass still matters to the digits of a coefficient near zero.
     estimate = fit.estimate + fit.covariance @ last.residuals.sum(axis=0)

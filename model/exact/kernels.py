@@ -16,7 +16,7 @@ from remscale.features.arrays import Flags, Floats, Ints, Nodes
 from remscale.pipeline.runtime.compiled import inline_kernel, kernel, summing_kernel
 
 SENDER, RECEIVER, PAIR = 0, 1, 2
-_SHRUNK = 1e-3
+_SHRUNK = 1e-3  # so a running sum loses three digits at most
 _EXTREME = 1e60  # a node's weight beyond this, or a side's total below its inverse, calls for a new shift
 
 

@@ -22,9 +22,9 @@ from remscale.model.linear_design import LinearDesign
 from remscale.pipeline.runtime.executor import Threads
 
 _SCOPES = ("sender", "receiver", "sparse")
-_BATCH_CELLS = 2**20
-_THREADED_CELLS = 10**7
-_BATCHES_PER_THREAD = 8
+_BATCH_CELLS = 2**20  # 8 MB of moments
+_THREADED_CELLS = 10**7  # about 50 ms of work
+_BATCHES_PER_THREAD = 8  # late batches cost more than early ones, so each thread gets several
 
 
 class Moments(NamedTuple):

@@ -23,7 +23,7 @@ from remscale.model.linear_design import LinearDesign
 MAX_EVENTS = 5_000_000
 MAX_CELLS = 10**10  # members visited in one pass, times columns
 _LONG_PASS_CELLS = 2 * 10**7  # about a tenth of a second
-_PILOT_STRETCHES, _PILOT_ONE_IN = 4, 32
+_PILOT_STRETCHES, _PILOT_ONE_IN = 4, 32  # the pilot's passes together cost less than one whole pass
 _INSTEAD = 'Use kind = "linear", which samples controls, or a shorter period.'
 
 

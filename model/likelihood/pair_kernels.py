@@ -21,6 +21,7 @@ def raise_to_cell_rates(cells: Positions, sampling_rate: Floats, out: Floats) ->
     for member in range(1, members):
         for event in range(events):
             case, control = cells[0, event], cells[member, event]
+            # Members in one cell tell nothing about it. A product in place of a branch keeps the loop in SIMD.
             out[0, event] = max(out[0, event], sampling_rate[case] * (case != control))
             out[member, event] = max(out[member, event], sampling_rate[control] * (case != control))
 

@@ -22,7 +22,7 @@ _EFFECT = "effect on log rate"
 _MAX_LINES = 12  # more linear terms than this share one panel
 _DENSITY_HEIGHT = 0.14  # of a panel
 _DENSITY_BINS = 50
-_WIDEST_BAND = 20
+_WIDEST_BAND = 20  # a wider band runs off its panel
 _BANDS = {
     "sandwich": "Bands: pointwise 95%, clustered sandwich.",
     "bootstrap": "Bands: pointwise 95%, bootstrap.",

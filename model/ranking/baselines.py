@@ -13,7 +13,7 @@ from remscale.model.ranking.ranks import Scorer
 from remscale.pipeline.storage.shards import Shards
 
 SEEN_BEFORE = "seen before"
-_LOGISTIC_CELLS = 10**7
+_LOGISTIC_CELLS = 10**7  # in the table that the regression is given: 80 MB
 
 
 def count_baselines(risk: RiskSet, window: float) -> dict[str, Scorer]:

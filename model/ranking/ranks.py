@@ -22,7 +22,7 @@ from remscale.pipeline.runtime.progress import progress
 
 MAX_CELLS = 10**11  # members scored, times columns
 _TIE = 1e-11  # scores this close, relative to the largest among the cases, differ only by rounding
-_CANCELLED = 1e-6
+_CANCELLED = 1e-6  # a sum that corrections shrink below this share has lost six digits, and is made afresh
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from remscale.pipeline.storage.folder import Folder
 
 Records = list[SourceRecord]
 
-_SAMPLED_ROWS = 10**6
+_SAMPLED_ROWS = 10**6  # compared between files
 
 
 def check_agreement(database: Database, folder: Folder, records: Records, *, repeats_count: bool) -> None:

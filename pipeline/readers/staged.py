@@ -13,7 +13,7 @@ prepared   stratum, member, sender, receiver, cluster, reason, and attributes; a
 ========== ==================================================================================================
 
 An attribute has two columns, ``ATTRIBUTE + name`` for text and ``NUMBER + name``. Which of them the store keeps is
-decided over all files, in ``pipeline/attributes.py``.
+decided over all files, in ``ingest/attributes.py``.
 """
 
 from concurrent.futures import Future
