@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats
-from remscale.model.line_search import LineSearch
+from remscale.model.line_search import ANY_GAIN, LineSearch
 
 Derivatives = tuple[float, Floats, Floats]  # log-likelihood, gradient, information
 
@@ -116,7 +116,7 @@ def maximise(
         converged = bool(step @ gradient < _CONVERGED)
         if converged:
             break
-        search = LineSearch(value, float(step @ gradient))
+        search = LineSearch(value, float(step @ gradient), share=ANY_GAIN)
         while not search.failed:
             moved = estimate + search.length * step
             trial = evaluate(moved)

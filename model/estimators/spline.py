@@ -87,7 +87,9 @@ def _expected_information(problem: SampledProblem) -> Floats:
 
 def _steadied(basis: Basis) -> Basis:
     """Penalise linear terms a little, since a share of the events may not determine them."""
-    return replace(basis, parts=tuple(replace(b, fixed=np.where(b.shapes.any(1), b.fixed, b.fixed + 1e-6)) for b in basis.parts))
+    return replace(
+        basis, parts=tuple(replace(b, fixed=np.where(b.shapes.any(1), b.fixed, b.fixed + 1e-6)) for b in basis.parts)
+    )
 
 
 def _screen(basis: Basis, pairs: MemberPairs) -> tuple[Basis, list[str]]:

@@ -5,10 +5,6 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any, NamedTuple
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
 _WIDTH = 10_000  # characters: so wide that no cell is ever wrapped or cut
 
 
@@ -50,6 +46,10 @@ def table_of(caption: str, label: str, rows: Mapping[str, Any]) -> TextTable:
 
 def as_text(table: TextTable) -> str:
     """Lay out a table under its caption. Users' text is never read as markup."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
     columns = [Column(Text(name), justify="right" if place else "left") for place, name in enumerate(table.header)]
     grid = Table(*columns, box=None, show_header=any(table.header), padding=(0, 0, 0, 2))
     for row in table.rows:
