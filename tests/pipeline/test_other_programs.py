@@ -136,7 +136,7 @@ def test_the_columns_of_nodes_keep_their_meaning():
 
 @pytest.mark.parametrize("footer", ["(8 rows)", "--", "Source: HR export", "Average"])
 def test_a_remark_below_the_nodes_is_no_node(footer):
-    with pytest.raises(InputError, match="is in no event|stand for a missing id"):
+    with pytest.raises(InputError, match=r"is in no event|stand for a missing id"):
         nodes_of(pd.DataFrame({"id": [*map(str, range(1, 9)), footer]}))
 
 
