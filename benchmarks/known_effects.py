@@ -28,9 +28,12 @@ class Known:
     quantile: Callable[[Floats], Floats] = lambda v: v
     edge: float | None = None  # where a step is
     count: bool = False  # heavy-tailed: a peer is given its logarithm, as a careful user would
+    to_the_end: bool = False  # judged evenly on the log scale, up to the last value in 10,000, and not by quantile
 
     @property
     def grid(self) -> Floats:
+        if self.to_the_end:
+            return np.round(np.geomspace(1, self.quantile(np.array(0.9999)) + 1, QUANTILES.size)) - 1
         return self.quantile(QUANTILES)
 
 
@@ -40,6 +43,20 @@ SHAPES = {
     "count": (
         Known(lambda x: 1.2 * np.tanh(np.sqrt(x) / 6), lambda v: np.floor(8 * ((1 - v) ** -0.7 - 1)), count=True),
         Known(lambda x: -0.25 * np.log(4 + x), lambda v: np.floor(20 * ((1 - v) ** -0.55 - 1)), count=True),
+    ),
+    "plateau": (
+        Known(
+            lambda x: 0.7 * np.log1p(np.minimum(x, 40)),
+            lambda v: np.floor(np.exp(1.3 * ndtri(v))),
+            count=True,
+            to_the_end=True,
+        ),
+        Known(
+            lambda x: np.log1p(x) - np.log1p(x / 15),
+            lambda v: np.floor(2 * ((1 - v) ** -0.6 - 1)),
+            count=True,
+            to_the_end=True,
+        ),
     ),
     "none": (Known(np.zeros_like, np.sqrt), Known(np.zeros_like, ndtri)),
     "bell": (
@@ -88,7 +105,7 @@ def draw_known(
         risk_set_size=np.full(n_events, 10**6),
         n_members=np.full(n_events, 1 + controls, np.int16),
         sender=sender[None].astype(np.int32),
-        receiver=np.zeros((1 + controls, n_events), np.int32),
+        receiver=np.full((1 + controls, n_events), -1, np.int32),
         offset=None,
         values=values,
     )

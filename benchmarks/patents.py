@@ -64,6 +64,23 @@ def _build(study: Path) -> dict[str, Cost]:
     return costs
 
 
+def _uniform(study: Path, default: dict[str, Cost]) -> None:
+    """Time the stages that differ with one uniform control, on the same store."""
+    text, out = study.read_text(), study.with_suffix(".out")
+    for name in ("shards", "model"):
+        (out / name).rename(study.with_name(name))
+    study.write_text(f'{text}[sample]\nproposal = "uniform"\n')
+    costs = default | {stage: measure.remscale(stage, study) for stage in ("features", "fit")}
+    study.write_text(text)
+    for name in ("shards", "model"):
+        shutil.rmtree(out / name)
+        study.with_name(name).rename(out / name)
+    for stage in ("features", "fit"):
+        show([f"{stage}, uniform", costs[stage].seconds, costs[stage].peak_gb])
+    ours, theirs = (sum(cost.seconds for cost in own.values()) for own in (default, costs))
+    print(f"The default run takes {ours / theirs:.2f} times the uniform one.")
+
+
 def _refresh(study: Path, full_seconds: float) -> None:
     def move(source: str, target: str) -> None:
         for path in (study.parent / source).iterdir():
@@ -100,6 +117,7 @@ def main() -> None:
         small = _build(study := _write(root, 10 * million))
         shutil.rmtree(study.parent)
         large = _build(study := _write(root, 100 * million, refresh=True))
+        _uniform(study, large)
         growth = {stage: large[stage].seconds / small[stage].seconds for stage in small}
         growth["all"] = sum(c.seconds for c in large.values()) / sum(c.seconds for c in small.values())
         print("Ten times the citations:", ", ".join(f"{stage} {ratio:.1f}x" for stage, ratio in growth.items()))

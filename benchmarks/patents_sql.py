@@ -1,6 +1,7 @@
 """The seven patent terms in pure DuckDB SQL: the peer for the features stage."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 from benchmarks.measure import seconds_of
 from remscale import Study
 from remscale.data_specs.patents import PATENT_TERMS
+from remscale.data_specs.settings.sample import Sample
 
 _FEATURES = """
 WITH risk_sets AS (
@@ -45,7 +47,7 @@ def compare(path: Path) -> tuple[int, float, float]:
 
     SQL starts from tables in memory, with unit vectors and classes as bit sets; remscale starts from its store.
     """
-    study = Study.open(path)
+    study = Study(replace(Study.open(path).settings, sample=Sample(proposal="uniform")), path.with_suffix(".out"))
     context = study.run("features")
     store, vectors = context.store, context.vectors
     assert vectors

@@ -57,7 +57,7 @@ def _events(n: int, shape: str) -> pa.Table:
 def _keys(shape: str) -> dict[str, Any]:
     return {
         "network": "repeated",
-        "controls": 20 if shape == "controls" else 1,
+        **({"controls": 20} if shape == "controls" else {}),
         "terms": _FORTY if shape == "terms" else _TERMS,
     }
 

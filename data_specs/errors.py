@@ -1,6 +1,6 @@
 """The errors that users see without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -14,6 +14,14 @@ class SourceAbsent(InputError):
 
 class Busy(InputError):
     """Another process is writing to the study's folder."""
+
+
+class Unidentified(InputError):
+    """The data does not determine a model. ``names`` are the effects or coefficients at fault, where they are known."""
+
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = names
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -69,6 +69,11 @@ class NetworkFacts(_WithClock):
     entry_inferred: bool = False  # so a node is at risk only after its entry
     event_columns: list[str] = field(default_factory=list)  # which of weight, cluster and category exist
 
+    @property
+    def reversible(self) -> bool:
+        """Whether a pair can be at risk in both directions."""
+        return self.network != "citation" and not self.two_mode
+
 
 @dataclass(frozen=True, kw_only=True)
 class StoreManifest(NetworkFacts):
@@ -136,6 +141,26 @@ class Column:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Sampling(Record):
+    """How controls were drawn. The fields from ``candidates`` on are for the proposal ``"model"``."""
+
+    proposal: Literal["uniform", "counter-matched", "model", "whole"]
+    controls: int  # at most, for each event
+    reference_share: float = 0.0  # of the events: these also get uniform controls, over which effects are centred
+    reference_controls: int = 0
+    notes: list[str] = field(default_factory=list)
+    candidates: int = 0  # in a pool; if they are more than `controls`, those are drawn from them
+    shared: bool = False  # a sender's events at one time have one pool
+    pilot_events: int = 0  # the modelled events up to `horizon`, which alone decide the design
+    horizon: float = 0.0
+    block_events: int = 0  # between two freezes of the pilot's weights
+    branches: int = 0  # of the tree of cells, at each of its two levels
+    shares: dict[str, float] = field(default_factory=dict)  # of the mixture's components
+    linear: dict[str, bool] = field(default_factory=dict)  # the pilot's effects by label, and whether each is linear
+    gap: dict[str, float] = field(default_factory=dict)  # by label: the bias that pools of this size leave
+
+
+@dataclass(frozen=True, kw_only=True)
 class ShardManifest(_WithClock):
     """Sampled risk sets."""
 
@@ -143,6 +168,11 @@ class ShardManifest(_WithClock):
     columns: list[Column]
     members: int  # of the largest set, the case included
     history_only: int  # events of the store that are not modelled
+    sampling: Sampling | None = None  # None: unknown, as for prepared rows
+    reference: list[str] = field(default_factory=list)  # shards of some events with uniform controls
+    pilot: str | None = None  # the part that holds the pilot's tables
+    reversible: bool = True  # a pair can be at risk in both directions
+    node_groups: dict[str, str] = field(default_factory=dict)  # by attribute: the part that numbers each node's value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,13 +180,6 @@ class Published(Record):
     """Any stage's files for people."""
 
     published: dict[str, str] = field(default_factory=dict)  # the part to copy to each path in the study's folder
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReportManifest(Published):
-    """A report."""
-
-    controls: dict[str, Any] | None = None  # the check with more controls
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """The ``[model]`` table of a study."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,6 +9,7 @@ from remscale.data_specs.errors import InputError, suggest
 
 SAMPLED_KINDS = ("dream", "spline", "linear")
 EXACT_KINDS = ("cox", "aalen")
+GROUPINGS = ("sender", "receiver", "pair", "cluster")  # besides attributes of the two nodes
 
 NETWORK_KEYS = ("architecture", "solver", "epochs", "dropout", "ridge", "lasso")  # these act on DREAM's networks
 
@@ -33,6 +35,7 @@ class Model:
     ridge: float = 0.0  # DREAM: times the sum of squared weights, added to the loss per event
     lasso: float = 0.0  # DREAM: times the sum of absolute weights, likewise
     bands: Literal["sandwich", "bootstrap", "gp", "none"] = "sandwich"
+    cluster: str | tuple[str, ...] = ()  # "none", or groupings; empty: nodes, pairs and the events' clusters
     replicates: int = 200  # of the bootstrap
     device: Literal["auto", "cpu", "cuda"] = "auto"
     bandwidth: float | str | None = None  # Aalen: half-width of the smoothing kernel, as a duration
@@ -46,7 +49,13 @@ class Model:
             )
         if self.bandwidth is not None:
             duration("model.bandwidth", self.bandwidth, "days")
+        if self.groupings != ("none",):
+            for name in self.groupings:
+                if name not in GROUPINGS and not re.fullmatch(r"(sender|receiver)\..+", name):
+                    hint = suggest(name, [*GROUPINGS, "sender.x", "receiver.x"])
+                    raise InputError(f'model.cluster has {name!r}. Give "none" alone, or groupings. {hint}')
         rules = {
+            "cluster": (len(self.groupings) <= 4, "at most four groupings"),
             "architecture": (
                 1 <= len(self.layers) <= 16 and all(1 <= width <= 4096 for width in self.layers),
                 "1 to 16 widths, each from 1 to 4096",
@@ -62,6 +71,16 @@ class Model:
         for key, (holds, rule) in rules.items():
             if not holds:
                 raise InputError(f"model.{key} is {getattr(self, key)!r}, and must be {rule}.")
+
+    @property
+    def groupings(self) -> tuple[str, ...]:
+        """What ``cluster`` names."""
+        return (self.cluster,) if isinstance(self.cluster, str) else tuple(dict.fromkeys(self.cluster))
+
+    @property
+    def cluster_attributes(self) -> list[str]:
+        """The attributes of nodes that ``cluster`` names."""
+        return sorted({name.partition(".")[2] for name in self.groupings if "." in name})
 
     @property
     def is_regularised(self) -> bool:

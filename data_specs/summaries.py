@@ -1,11 +1,37 @@
 """What each kind of fit reports. As JSON, these are the keys of ``remscale summary --json`` and of a model file."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from remscale.data_specs.records import Record
 
 Z95 = 1.959963984540054  # standard errors on either side of a 95% interval
+
+
+def quantile_95(freedom: float | None) -> float:
+    """Give the standard errors on either side of a 95% interval: Student's, or with no ``freedom`` the normal's."""
+    if freedom is None:
+        return Z95
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 0.975))
+
+
+def wald_test(estimate: float, error: float, freedom: float | None) -> dict[str, float]:
+    """Give ``z``, the two-sided ``p``, and the ``lower`` and ``upper`` ends of the 95% interval.
+
+    >>> round(wald_test(2.0, 1.0, None)["p"], 4), round(wald_test(2.0, 1.0, 10)["p"], 4)
+    (0.0455, 0.0734)
+    """
+    z, margin = estimate / error, quantile_95(freedom) * error
+    if freedom is None:
+        p = math.erfc(abs(z) / math.sqrt(2))
+    else:
+        from scipy.special import stdtr
+
+        p = float(2 * stdtr(freedom, -abs(z)))
+    return {"z": z, "p": p, "lower": estimate - margin, "upper": estimate + margin}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +53,8 @@ class FitSummary(Record):
     coefficients: dict[str, Coefficient]
     notes: list[str]
     time_origin: float | None = None  # from which time counts in a product
+    clustered_by: str = "none"  # the groupings that `cluster_se`, tests and bands allow for; "event": each by itself
+    cluster_freedom: float | None = None  # the degrees of freedom of Student's distribution, where that is used
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,14 +74,15 @@ class Convergence:
 class SampledSummary(FitSummary):
     """A fit to sampled risk sets."""
 
-    importance: dict[str, float]  # by effect: its standard deviation over the controls
+    importance: dict[str, float]  # by effect: its standard deviation over the risk sets
     degrees_of_freedom: dict[str, float]
     missing: dict[str, dict[str, float]]  # by statistic: the share among "cases" and among "controls"
     trendless: list[str]  # the curves that are held to no linear trend
     bands: str
-    clustered_by: str
     architecture: list[int] | None  # None if there is no neural network
     convergence: Convergence
+    sampling: dict[str, Any] | None = None  # its "proposal", "controls" and "candidates"; None for prepared rows
+    gap: dict[str, float] | None = None  # by effect: how far sampling is estimated to move it; None if that is unknown
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +109,6 @@ class CoxSummary(ExactSummary):
     null_log_likelihood: float
     missing: dict[str, dict[str, float]]  # by effect: the share among "cases"
     iterations: int
-    clusters: int = 0  # over which `cluster_se` was taken
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ PACKAGE_FOLDERS = (_ROOT,) if (_ROOT / "cli.py").exists() else tuple(_ROOT / nam
 __version__ = "0.1.0"
 
 # Of what is stored. Every earlier version must still open.
-FORMAT_VERSIONS = {"store": 2, "vectors": 1, "shards": 1, "model": 2, "evaluation": 1, "report": 1}
+FORMAT_VERSIONS = {"store": 2, "vectors": 1, "shards": 2, "model": 2, "evaluation": 1, "report": 1}
 STAGE_VERSIONS = {
     "ingest": 2,
     "embed": 2,  # texts keep their cached vectors whatever this is

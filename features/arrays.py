@@ -1,6 +1,6 @@
 """Array types, and the few array idioms that the features share."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,18 @@ def run_starts(*columns: Values) -> Flags:
     for column in columns:
         starts[1:] |= column[1:] != column[:-1]
     return starts
+
+
+def search_runs(ordered: Values, values: Values, side: Literal["left", "right"]) -> Ints:
+    """Do what ``np.searchsorted`` does, once for each run of equal ``values``."""
+    first = np.flatnonzero(run_starts(values))
+    return np.repeat(np.searchsorted(ordered, values[first], side), np.diff(first, append=values.size))
+
+
+def as_index(ascending: Values) -> Values | slice:
+    """Give distinct ascending positions as a slice if they have no gaps, which indexes without a copy."""
+    whole = ascending.size and ascending[-1] - ascending[0] == ascending.size - 1
+    return slice(ascending[0], ascending[-1] + 1) if whole else ascending
 
 
 def distinct(values: Values) -> Values:

@@ -7,7 +7,8 @@ import numpy as np
 from remscale.features.arrays import Floats, Ints, Nodes
 from remscale.pipeline.runtime.compiled import kernel
 
-CONTROLS, SENDER_SHARE, RANKED, THINNED = range(4)  # purposes, each with its own streams
+# Purposes, each with its own streams.
+CONTROLS, SENDER_SHARE, RANKED, THINNED, POOLS, RESAMPLED, PILOT, REFERENCE, CELLS = range(9)
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 

@@ -10,6 +10,7 @@ from remscale.data_specs.formula import TIME
 from remscale.data_specs.summaries import Accounts, FitSummary
 from remscale.features.arrays import Floats, Values
 from remscale.model.archive import Arrays, load_archive, save_archive
+from remscale.model.variance import Contrast
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,6 +45,20 @@ class Fit(ABC):
     @abstractmethod
     def figure(self) -> "Figure":
         """Draw the effects."""
+
+    def main_effects(self) -> list[str]:
+        """List the labels of the effects that ``contrast`` and ``anchored`` take."""
+        raise InputError(
+            f'The effects of kind = "{self.kind}" change with time, and have no one contrast. Use its effects.'
+        )
+
+    def contrast(self, label: str, start: Floats, end: Floats) -> Contrast:
+        """Give f(end) - f(start) for one of ``main_effects``. Levels are given by their codes."""
+        raise NotImplementedError
+
+    def anchored(self, anchors: Mapping[str, float]) -> Self:
+        """Give the same fit, with these effects and their bands measured from these values of their inputs."""
+        raise NotImplementedError
 
     @abstractmethod
     def to_archive(self) -> tuple[dict[str, Any], Arrays]:

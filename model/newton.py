@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.errors import Unidentified
 from remscale.features.arrays import Floats
 from remscale.model.line_search import ANY_GAIN, LineSearch
 
@@ -81,8 +81,8 @@ def screen_terms(
     return kept, notes
 
 
-def unidentified(name: str, reason: str) -> InputError:
-    return InputError(f"Term {name!r} {reason}, so its effect cannot be estimated. Remove it from `terms`.")
+def unidentified(name: str, reason: str) -> Unidentified:
+    return Unidentified(f"Term {name!r} {reason}, so its effect cannot be estimated. Remove it from `terms`.", [name])
 
 
 def maximise(
@@ -136,12 +136,13 @@ def maximise(
     )
     separating = [names[term] for term in np.flatnonzero(unbounded).tolist()]
     if required := [name for name in separating if name not in optional]:
-        raise InputError(
+        raise Unidentified(
             f"The cases are separated from the rest of their risk sets by {', '.join(map(repr, required))}: "
-            "the likelihood rises without limit. Remove or coarsen the term, or use more events or controls."
+            "the likelihood rises without limit. Remove or coarsen the term, or use more events or controls.",
+            required,
         )
     if not converged:
-        raise InputError(
+        raise Unidentified(
             f"Newton's method did not converge for {', '.join(names)}. "
             "Wrap heavy-tailed terms in log1p(), or remove terms that nearly repeat others."
         )

@@ -18,12 +18,14 @@ from remscale.data_specs.model import NETWORK_KEYS, SAMPLED_KINDS, Model
 from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.model.bands.describing import describe
 from remscale.model.checkpoint import Checkpoint
+from remscale.model.clustering.groupings import Groupings, choose_groupings
 from remscale.model.data.cache import ShardCache
 from remscale.model.data.clusters import Clusters
 from remscale.model.data.devices import TorchDevice
 from remscale.model.data.encoding import KnotPositions
 from remscale.model.design.cells import CURVE_KNOTS
 from remscale.model.design.planning import make_plan
+from remscale.model.design.survey import Survey
 from remscale.model.design.table import Design
 from remscale.model.likelihood.cpu import Likelihood
 from remscale.model.likelihood.problem import SampledProblem
@@ -74,8 +76,8 @@ def untrained_network(shards: Shards, settings: Model, resources: Resources) -> 
     return starting_network(load_problem(shards, replace(settings, device="cpu"), resources), settings)
 
 
-def load_problem(shards: Shards, settings: Model, resources: Resources, *, by_sender: bool = False) -> SampledProblem:
-    """Make the two passes that come before fitting. ``by_sender`` keeps the shards' clusters regardless."""
+def load_problem(shards: Shards, settings: Model, resources: Resources) -> SampledProblem:
+    """Make the two passes that come before fitting."""
     if settings.kind not in SAMPLED_KINDS:
         raise InputError(
             f"kind = {settings.kind!r} needs the whole risk set, which shards do not hold. "
@@ -90,10 +92,8 @@ def load_problem(shards: Shards, settings: Model, resources: Resources, *, by_se
         if on_gpu or settings.kind == "dream":
             budget.take(_TORCH_BYTES)
         budget.take(_WORKING_SHARE * resources.memory_bytes)
-        # Where the sender is part of the outcome, the events of one sender have a score that is not zero on
-        # average, so clustering on them would widen the bands of its effects without limit.
-        by_event = bool(design.tabulated) and survey.sender_is_chosen and not by_sender
-        encoding = KnotPositions(design, Clusters(by_event=True) if by_event else Clusters(survey.clusters))
+        groupings = _groupings(shards, settings, survey)
+        encoding = KnotPositions(design, Clusters(survey.clusters) if groupings else Clusters(by_event=True))
         if on_gpu:
             from remscale.model.likelihood.gpu import TorchLikelihood
 
@@ -101,7 +101,12 @@ def load_problem(shards: Shards, settings: Model, resources: Resources, *, by_se
             likelihood: Likelihood = TorchLikelihood(cache, encoding, settings.seed)
         else:
             likelihood = Likelihood(ShardCache(shards, encoding, budget), encoding, settings.seed)
-        return SampledProblem(plan, likelihood, likelihood.control_totals(survey.n_controls))
+        totals = drawn = likelihood.control_totals(survey.n_controls)
+        if reference := shards.reference:
+            own = KnotPositions(design, Clusters())
+            cache = ShardCache(reference, own, Budget(replace(resources, memory_bytes=0)))
+            totals = Likelihood(cache, own, settings.seed).control_totals(survey.n_controls)
+        return SampledProblem(plan, likelihood, totals, drawn > 0, groupings)
 
 
 def fit_problem(
@@ -126,6 +131,16 @@ def one_blas_thread() -> Iterator[None]:
     """Keep BLAS to one thread: passes have their own, and on small matrices its threads only wait."""
     with threadpool_limits(1, "blas"):
         yield
+
+
+def _groupings(shards: Shards, settings: Model, survey: Survey) -> Groupings | None:
+    asked, sampling = settings.groupings, shards.manifest.sampling
+    if asked == ("none",):
+        if not (sampling and sampling.shared):
+            return None
+        asked = ("pair",)  # events that share a pool are correlated through its pairs, however right the model is
+    groups = shards.node_groups(settings.cluster_attributes)
+    return choose_groupings(asked, survey.identities, groups, reversible=shards.manifest.reversible)
 
 
 def _wants_gpu(settings: Model, n_events: int) -> bool:

@@ -1,6 +1,7 @@
 """A fitted sampled model. Reading one needs neither PyTorch nor Numba."""
 
-from dataclasses import astuple, dataclass
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -11,9 +12,11 @@ from remscale.data_specs.model import SAMPLED_KINDS
 from remscale.data_specs.summaries import SampledSummary
 from remscale.features.arrays import Floats
 from remscale.model.archive import Arrays
+from remscale.model.contrasts import EffectVariance, contrast_of
 from remscale.model.design.effects import BandedEffect, Effect, Inputs
 from remscale.model.design.table import Design
 from remscale.model.fit import Fit, require_inputs
+from remscale.model.variance import Contrast
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,9 +38,11 @@ class SampledFit(Fit):
     report: SampledSummary
     losses: Floats  # DREAM: the loss per event of each Adam step
     state_dict: Arrays  # DREAM: of the network that gives the table
+    variances: dict[str, EffectVariance] = field(default_factory=dict)  # by label; none if there are no bands
+    anchors: Mapping[str, float] = field(default_factory=dict)  # by label: where `banded` is zero, if not on average
 
     def effects(self) -> dict[str, NDArray[Any]]:
-        """Tabulate the effects and their 95% bands, centred over the controls.
+        """Tabulate the effects and their 95% bands, centred over the risk sets.
 
         The columns are ``term, x, estimate, lower, upper``. A model with an interaction adds ``x2``, and one
         with a categorical term adds ``level``. Levels for missing values are in the summary.
@@ -88,7 +93,28 @@ class SampledFit(Fit):
         """Draw each effect in its natural units, with its band and the density of the controls."""
         from remscale.model.plots.effects import draw_effects
 
-        return draw_effects(self.design, self.banded, self.report)
+        return draw_effects(self.design, self.banded, self.report, self.anchors)
+
+    def main_effects(self) -> list[str]:
+        return [effect.label for effect in self.design.effects if len(effect.axes) == 1]
+
+    def contrast(self, label: str, start: Floats, end: Floats) -> Contrast:
+        if not self.variances and self.report.bands != "none":
+            raise InputError("This model is from remscale 0.1, which kept no covariances. Fit again.")
+        effect = self._effect(label)
+        return contrast_of(effect, self.table[self.design.cells_of(effect)], self.variances.get(label), start, end)
+
+    def anchored(self, anchors: Mapping[str, float]) -> Self:
+        banded = dict(self.banded)
+        for label, anchor in anchors.items():
+            effect = self._effect(label)
+            points = np.r_[effect.axes[0].knots, [np.nan] if effect.has_missing else []]
+            estimate, _, lower, upper = self.contrast(label, np.full(points.size, anchor), points)
+            banded[label] = BandedEffect(estimate, lower, upper, banded[label].density)
+        return replace(self, banded=banded, anchors=anchors)
+
+    def _effect(self, label: str) -> Effect:
+        return next(effect for effect in self.design.effects if effect.label == label)
 
     def convergence_figure(self) -> "Figure":
         """Draw the likelihood over Newton's passes and, for DREAM, the loss over Adam's steps."""
@@ -111,13 +137,22 @@ class SampledFit(Fit):
         arrays = {"table": self.table, "losses": self.losses}
         arrays |= {f"shape{k}": np.array(astuple(self.banded[effect.label])) for k, effect in enumerate(effects)}
         arrays |= {_NETWORK + name: array for name, array in self.state_dict.items()}
+        for k, effect in enumerate(effects if self.variances else ()):
+            arrays |= {f"variance{k}/{name}": array for name, array in self.variances[effect.label].to_arrays().items()}
         return {"terms": [effect.to_json() for effect in effects], "summary": self.summary()}, arrays
 
     @classmethod
     def from_archive(cls, meta: dict[str, Any], arrays: Arrays) -> Self:
         effects = list(map(Effect.from_json, meta["terms"]))
         banded = {effect.label: BandedEffect(*arrays[f"shape{k}"]) for k, effect in enumerate(effects)}
-        state = {name.removeprefix(_NETWORK): array for name, array in arrays.items() if name.startswith(_NETWORK)}
-        return cls(
-            Design(effects), arrays["table"], banded, SampledSummary.from_json(meta["summary"]), arrays["losses"], state
-        )
+
+        def under(prefix: str) -> Arrays:
+            return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+        report = SampledSummary.from_json(meta["summary"])
+        variances = {
+            effect.label: EffectVariance.from_arrays(own, report.cluster_freedom)
+            for k, effect in enumerate(effects)
+            if (own := under(f"variance{k}/"))
+        }
+        return cls(Design(effects), arrays["table"], banded, report, arrays["losses"], under(_NETWORK), variances)

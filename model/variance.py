@@ -1,13 +1,21 @@
 """The one rule for the variance of coefficients, and for the intervals and bands that follow from it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from remscale.data_specs.summaries import Z95, Coefficient
+from remscale.data_specs.summaries import Coefficient, quantile_95
 from remscale.features.arrays import Floats
 
-_MANY_CLUSTERS = 1000  # past this, Student's quantile is within 0.2% of the normal one
+
+class Contrast(NamedTuple):
+    """f(end) - f(start), for each pair of values. The last three are NaN where the fit has no variance."""
+
+    estimate: Floats
+    error: Floats  # the standard error that tests use
+    lower: Floats
+    upper: Floats
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,18 +24,26 @@ class Variance:
 
     model: Floats  # A^-1, where A is the information plus any penalty
     clustered: Floats | None = None
-    n_clusters: int = 0
+    freedom: float | None = None  # of `clustered`, for Student's distribution
 
     @classmethod
-    def sandwich(cls, model: Floats, scores: Floats, n_clusters: int, prior: Floats | float = 0.0) -> "Variance":
-        """Add A^-1 (U'U + ``prior``) A^-1, where U is ``scores``, of shape (clusters, coefficients).
+    def sandwich(cls, model: Floats, middle: Floats, freedom: float, prior: Floats | float = 0.0) -> "Variance":
+        """Add A^-1 (``middle`` + ``prior``) A^-1. A penalty as the ``prior`` allows for smoothing bias.
 
-        This is Lin and Wei's estimate with no small-sample factor, as ``survival::coxph`` gives it. Several clusters
-        may share a row. A penalty as the ``prior`` allows for smoothing bias. One cluster gives no estimate.
+        Clustering in several ways subtracts, so ``middle`` may have negative eigenvalues. Those are taken as zero.
         """
-        if n_clusters < 2:
-            return cls(model)
-        return cls(model, model @ (scores.T @ scores + prior) @ model, n_clusters)
+        scale = np.sqrt(np.where(model.diagonal() > 0, model.diagonal(), 1.0))
+        sizes, vectors = np.linalg.eigh(model / np.outer(scale, scale))
+        root = scale[:, None] * vectors * np.sqrt(np.maximum(sizes, 0))
+        sizes, vectors = np.linalg.eigh(root.T @ (middle + prior) @ root)
+        turned = root @ vectors
+        return cls(model, (turned * np.maximum(sizes, 0)) @ turned.T, freedom)
+
+    def part(self, span: slice) -> "Variance":
+        """Give that of some of the coefficients."""
+        return Variance(
+            self.model[span, span], None if self.clustered is None else self.clustered[span, span], self.freedom
+        )
 
     def coefficient(self, estimate: float, index: int, scale: float = 1.0) -> Coefficient:
         """Give ``estimate`` the standard errors of ``scale`` times the coefficient at ``index``."""
@@ -36,18 +52,17 @@ class Variance:
             return Coefficient(float(estimate), se)
         return Coefficient(float(estimate), se, float(scale * np.sqrt(self.clustered[index, index])))
 
-    def margin(self, rows: Floats, span: slice = slice(None)) -> Floats:
-        """Give the half-width of the 95% interval for each of ``rows`` times the coefficients in ``span``."""
-        variance = quadratic_form(rows, self.model[span, span])
-        if self.clustered is None:
-            return Z95 * np.sqrt(variance)
+    def error(self, rows: Floats) -> Floats:
+        """Give the standard error that tests use, for each of ``rows`` times the coefficients."""
+        variance = quadratic_form(rows, self.model)
         # Where data is thin, residuals are too small to measure it, so the model-based variance is a floor.
-        variance = np.maximum(variance, quadratic_form(rows, self.clustered[span, span]))
-        if self.n_clusters > _MANY_CLUSTERS:
-            return Z95 * np.sqrt(variance)
-        from scipy.special import stdtrit
+        return np.sqrt(
+            variance if self.clustered is None else np.maximum(variance, quadratic_form(rows, self.clustered))
+        )
 
-        return stdtrit(self.n_clusters - 1, 0.975) * np.sqrt(variance)
+    def margin(self, rows: Floats) -> Floats:
+        """Give the half-width of each 95% interval."""
+        return quantile_95(self.freedom) * self.error(rows)
 
 
 def quadratic_form(rows: Floats, matrix: Floats) -> Floats:

@@ -122,6 +122,7 @@ def fit(
     solver: Annotated[str | None, typer.Option(help="Shards: hybrid (the default) or adam.")] = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="Shards: for the Adam solver.")] = None,
     bands: Annotated[str | None, typer.Option(help="Shards: sandwich (the default), bootstrap, gp or none.")] = None,
+    cluster: Annotated[str | None, typer.Option(help="Shards: none, or groupings separated by commas.")] = None,
     device: Annotated[str | None, typer.Option(help="Shards: auto (the default), cpu or cuda.")] = None,
     out: Annotated[Path | None, typer.Option(help="Shards: the folder for the results. Default: fit.out")] = None,
     memory: Memory = None,
@@ -138,6 +139,7 @@ def fit(
         "solver": solver,
         "epochs": epochs,
         "bands": bands,
+        "cluster": cluster and tuple(split_outside_brackets(cluster, ",")),
         "device": device,
     }
     chosen = {key: value for key, value in chosen.items() if value}
@@ -173,9 +175,29 @@ def coefficients(study: StudyFile, out: OutFile) -> None:
 
 
 @app.command()
-def effects(study: StudyFile, out: OutFile) -> None:
+def effects(
+    study: StudyFile,
+    out: OutFile,
+    anchor: Annotated[
+        list[str] | None, typer.Option(metavar="TERM=VALUE", help="Measure an effect from this value; repeat it.")
+    ] = None,
+) -> None:
     """Write the effect curves and their bands."""
-    _open(study).export_effects(out)
+    pairs = [split_outside_brackets(text, "=") for text in anchor or ()]
+    if any(len(pair) < 2 for pair in pairs):
+        raise InputError("Write --anchor TERM=VALUE, as in --anchor inertia=0.")
+    _open(study).export_effects(out, {term: "=".join(value) for term, *value in pairs})
+
+
+@app.command(context_settings={"ignore_unknown_options": True})  # so that a value may be negative
+def contrast(
+    study: StudyFile,
+    term: str,
+    start: Annotated[str, typer.Argument(help="A value of the term, or a level.")],
+    ends: Annotated[list[str], typer.Argument(metavar="END...", help="Those to compare with it.")],
+) -> None:
+    """Print how an effect changes between values, with rate ratios and 95% intervals."""
+    typer.echo(_open(study).fit().contrast(term, start, ends).to_string(index=False, float_format="{:.5g}".format))
 
 
 @app.command()
@@ -317,11 +339,12 @@ def synth(
     patents: Annotated[int | None, typer.Option(help="Default: 0.08 for each citation.")] = None,
     vectors: Annotated[bool, typer.Option("--vectors", help="Write vectors, so that nothing needs embedding.")] = False,
     zipped: Annotated[bool, typer.Option("--zip", help="Zip each table.")] = False,
+    quality: Annotated[float, typer.Option(help="The sd of a hidden appeal, which makes any model wrong.")] = 0.0,
 ) -> None:
     """Write a synthetic PatentsView release with planted effects."""
     from remscale.features.synth.release import synth
 
-    study = synth(folder, citations, seed, patents=patents, vectors=vectors, zipped=zipped)
+    study = synth(folder, citations, seed, patents=patents, vectors=vectors, zipped=zipped, quality=quality)
     typer.echo(f"Wrote synthetic data, with no real patent in it. Study: {study}")
 
 

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.formula import TIME, parse_call
 from remscale.data_specs.settings.sample import Time
-from remscale.data_specs.summaries import Accounts
+from remscale.data_specs.summaries import Accounts, wald_test
+from remscale.model.contrasts import find_main_effect
 from remscale.model.fit import Fit
 from remscale.model.loading import load_fit
 from remscale.model.sampled_fit import SampledFit
@@ -80,15 +81,60 @@ class Result:
 
         return pd.DataFrame(self.summary().coefficient_columns())
 
-    def effects(self) -> "pd.DataFrame":
-        """Give the columns ``term, x, estimate, lower, upper``, with x in the term's own units."""
+    def effects(self, anchor: Mapping[str, Any] | None = None) -> "pd.DataFrame":
+        """Give the columns ``term, x, estimate, lower, upper``, with x in the term's own units.
+
+        Effects are zero on average over the risk sets, or at the value that ``anchor`` gives for their term.
+        """
         import pandas as pd
 
-        return pd.DataFrame(self.model.effects())
+        return pd.DataFrame(self.anchored(anchor).effects())
 
-    def plot(self) -> "Figure":
-        """Draw the effects with their bands."""
-        return self.model.figure()
+    def plot(self, anchor: Mapping[str, Any] | None = None) -> "Figure":
+        """Draw the effects with their bands, anchored as for ``effects``."""
+        return self.anchored(anchor).figure()
+
+    def anchored(self, anchor: Mapping[str, Any] | None) -> Fit:
+        """Give the fit whose effects are measured from these values."""
+        if not anchor:
+            return self.model
+        labels = {term: find_main_effect(term, self.model.main_effects()) for term in anchor}
+        return self.model.anchored({label: self._values_of(label, anchor[term])[0] for term, label in labels.items()})
+
+    def contrast(self, term: str, start: Any, end: Any) -> "pd.DataFrame":
+        """Give f(end) - f(start) for a term, with its test, its 95% interval, and the same as rate ratios.
+
+        ``start`` and ``end`` are values in the term's own units, or the names of levels; either may be a list. The
+        columns are ``term, start, end, estimate, se, z, p, lower, upper, ratio, ratio_lower, ratio_upper``.
+        """
+        import pandas as pd
+
+        label = find_main_effect(term, self.model.main_effects())
+        if np.size(start) != np.size(end) and 1 not in (np.size(start), np.size(end)):
+            raise InputError("Give start and end as many values, or one of them a single value.")
+        ends = np.broadcast_arrays(self._values_of(label, start), self._values_of(label, end))
+        found, freedom = self.model.contrast(label, *map(np.array, ends)), self.model.report.cluster_freedom
+        tests = [wald_test(b, se, freedom) if se > 0 else {} for b, se in zip(found.estimate, found.error, strict=True)]
+        given = dict(zip(("start", "end"), np.broadcast_arrays(np.ravel(start), np.ravel(end)), strict=True))
+        table = pd.DataFrame({"term": label, **given, "estimate": found.estimate, "se": found.error})
+        table = table.join(pd.DataFrame(tests, columns=["z", "p"])).assign(lower=found.lower, upper=found.upper)
+        with np.errstate(over="ignore"):
+            return table.assign(
+                ratio=np.exp(found.estimate), ratio_lower=np.exp(found.lower), ratio_upper=np.exp(found.upper)
+            )
+
+    def _values_of(self, label: str, given: Any) -> NDArray[np.float64]:
+        codes = self.model.inputs()[label]
+        values = _as_numbers(label, np.ravel(given), codes)
+        if (
+            not values.size
+            or not np.isfinite(values).all()
+            or (codes and not np.isin(values, list(codes.values())).all())
+        ):
+            raise InputError(
+                f"{given!r} is no value of {label!r}. Give {'the name of a level' if codes else 'a number'}."
+            )
+        return values
 
     def draw(self, target: Any, format: str = "png", title: str | None = None) -> None:
         """Save the plot to a path or a binary file."""

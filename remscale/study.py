@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -147,12 +147,12 @@ class Study:
         path = self.workspace.output(path)
         write_columns(self.summary().coefficient_columns(), path)
 
-    def export_effects(self, path: Path | str) -> None:
+    def export_effects(self, path: Path | str, anchor: Mapping[str, Any] | None = None) -> None:
         """Write the effect curves and their bands, as CSV or Parquet."""
         from remscale.output.export import write_columns
 
         path = self.workspace.output(path)
-        write_columns(self.fit().model.effects(), path)
+        write_columns(self.fit().anchored(anchor).effects(), path)
 
     def export_set_aside(self, path: Path | str, *, nodes: bool = False) -> None:
         """Write the events, or the nodes, that were set aside, each with its reason."""

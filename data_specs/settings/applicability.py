@@ -19,7 +19,7 @@ Idle = Iterator[tuple[str, str]]  # keys that would do nothing, separated by spa
 def check_applicable(settings: Settings) -> None:
     data, model = settings.data, settings.model
     _refuse("data", data, Data(source=None), _idle_data(data))
-    _refuse("sample", settings.sample, Sample(), _idle_sample(data, model))
+    _refuse("sample", settings.sample, Sample(), _idle_sample(data, settings.sample, model))
     # From Python, one `seed` sets both tables'.
     if model.kind in EXACT_KINDS and model.seed != settings.sample.seed:
         _refuse("model", model, Model(), [("seed", f'kind = "{model.kind}" draws nothing')])
@@ -73,14 +73,18 @@ def _idle_data(data: Data) -> Idle:
         yield keys, "case-control rows hold their own controls and statistics"
 
 
-def _idle_sample(data: Data, model: Model) -> Idle:
+def _idle_sample(data: Data, sample: Sample, model: Model) -> Idle:
     if data.format == "case-control":
         keys = "classes sender_classes categories sender_share receiver_choice controls counter_match plugins"
-        yield keys, "case-control rows are sampled already"
+        yield f"{keys} proposal candidates", "case-control rows are sampled already"
     if data.format in ("fastpat", "nber"):
         yield "categories", f'format = "{data.format}" has no categories'
     if model.kind in EXACT_KINDS:
         yield "counter_match", f'kind = "{model.kind}" uses the whole risk set'
+        if sample.proposal == "model":
+            yield "proposal", f'kind = "{model.kind}" uses the whole risk set'
+    if not sample.draws_from_model(model.kind):
+        yield "candidates", "controls are not drawn from the model"
 
 
 def _idle_model(model: Model) -> Idle:
@@ -95,5 +99,7 @@ def _idle_model(model: Model) -> Idle:
         yield "replicates", 'bands is not "bootstrap"'
     if model.kind not in ("dream", "spline") and model.device == "cuda":
         yield "device", f"{this_kind} is fitted on the CPU"
+    if model.kind == "aalen" and model.groupings != ("none",):
+        yield "cluster", f"{this_kind} takes events as independent"
     if model.kind != "aalen":
         yield "bandwidth", f"{this_kind} has no coefficients to smooth over time"

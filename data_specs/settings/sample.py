@@ -7,6 +7,7 @@ from typing import Literal
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.limits import MAX_CONTROLS
+from remscale.data_specs.model import SAMPLED_KINDS
 
 Time = int | float | datetime | date | str
 
@@ -22,13 +23,21 @@ class Sample:
     categories: tuple[str, ...] = ()  # events whose `category` is one of these
     sender_share: float = 1.0  # a seeded share of the senders, for pilot runs
     receiver_choice: bool = False  # hold the sender fixed; always so for citations
-    controls: int = 1
+    proposal: Literal["model", "uniform"] | None = None  # None: "model", unless counter-matched or the fit is exact
+    controls: int | None = None  # None: by the size of the data for "model", and otherwise 1
+    candidates: int | None = None  # "model": drawn and scored for each event; None: as many as the gap calls for
     counter_match: Literal["partners", "class"] | None = None
     seed: int = 0
     plugins: tuple[Path, ...] = ()  # Python files that define terms; they are run as code
 
     def __post_init__(self) -> None:
-        if not 1 <= self.controls <= MAX_CONTROLS:
+        if self.proposal not in (None, "model", "uniform"):
+            raise InputError(f'proposal = {self.proposal!r}: choose "model" or "uniform".')
+        if self.proposal == "model" and self.counter_match:
+            raise InputError('counter_match and proposal = "model" are two ways to draw controls. Remove one.')
+        if self.candidates is not None and not (self.controls or 1) <= self.candidates <= MAX_CONTROLS:
+            raise InputError(f"candidates = {self.candidates}: choose from the number of controls to {MAX_CONTROLS}.")
+        if self.controls is not None and not 1 <= self.controls <= MAX_CONTROLS:
             raise InputError(
                 f'controls = {self.controls}: choose 1 to {MAX_CONTROLS}, or kind = "cox" for the whole risk set.'
             )
@@ -38,6 +47,10 @@ class Sample:
             raise InputError(f"seed = {self.seed}: choose a whole number from 0 to 2**63 - 1.")
         if self.counter_match not in (None, "partners", "class"):
             raise InputError(f'counter_match = {self.counter_match!r}: choose "partners" or "class".')
+
+    def draws_from_model(self, kind: str) -> bool:
+        """Tell whether a pilot fit chooses the controls, for this kind of model."""
+        return self.proposal != "uniform" and not self.counter_match and kind in SAMPLED_KINDS
 
 
 @dataclass(frozen=True, kw_only=True)

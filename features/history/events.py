@@ -1,7 +1,7 @@
 """All events in time order, read in chunks of bounded size from a store or from memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -74,13 +74,42 @@ class EventLog(ABC):
             if partition.stop > start and partition.start <= end:
                 yield chunk
 
+    def count_before(self, time: float) -> int:
+        """Count the events strictly before ``time``."""
+        count = 0
+        for chunk in self.chunks:
+            partition = self.partitions[chunk.partition]
+            if partition.stop <= time:
+                count += chunk.stop - chunk.first
+            elif partition.start < time:
+                count += int(np.searchsorted(self.read(chunk).time, time))
+        return count
+
+    def locate(self, first: int, stop: int) -> Iterator[tuple[Rows, Rows]]:
+        """Find the events ``first <= number < stop``, counted over all partitions: each chunk, with its rows."""
+        passed = 0
+        for chunk in self.chunks:
+            shift, passed = chunk.first - passed, passed + chunk.stop - chunk.first
+            rows = Rows(chunk.partition, max(first + shift, chunk.first), min(stop + shift, chunk.stop))
+            if rows.first < rows.stop:
+                yield chunk, rows
+
+    def numbered(self, first: int, stop: int) -> Events:
+        """Read the events ``first <= number < stop``."""
+        return _join(
+            Events._make(column[rows.first - chunk.first : rows.stop - chunk.first] for column in self.read(chunk))
+            for chunk, rows in self.locate(first, stop)
+        )
+
+    def time_of(self, number: int) -> float:
+        return float(self.numbered(number, number + 1).time[0])
+
     def read_all(self, involving: int | None = None) -> Events:
         """Read all events at once, or only those that the node ``involving`` sends or receives."""
         chunks: Iterator[Events] = map(self.read, self.chunks)
         if involving is not None:
             chunks = (_involving(events, involving) for events in chunks)
-        empty = Events(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
-        return Events(*map(np.concatenate, zip(empty, *chunks, strict=True)))
+        return _join(chunks)
 
 
 class StoredEvents(EventLog):
@@ -104,6 +133,11 @@ class EventsInMemory(EventLog):
 
     def column(self, rows: Rows, name: str) -> pa.ChunkedArray:
         raise InputError(f"Simulated events have no {name}.")
+
+
+def _join(pieces: Iterable[Events]) -> Events:
+    empty = Events(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
+    return Events(*map(np.concatenate, zip(empty, *pieces, strict=True)))
 
 
 def _involving(events: Events, node: int) -> Events:

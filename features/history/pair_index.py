@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from remscale.features.arrays import Floats, Ints, Nodes, run_starts, window_start
+from remscale.features.arrays import Floats, Ints, Nodes, search_runs, window_start
 from remscale.features.grouping import count_below, first_not_below, group_by
 from remscale.features.history.events import Events
 from remscale.pipeline.runtime.compiled import inline_kernel, kernel, prefetch
@@ -184,8 +184,7 @@ class PairIndex:
 
     def n_edges(self, time: Floats) -> Ints:
         """Count the edges that have fired before each time."""
-        first = np.flatnonzero(run_starts(time))
-        return np.repeat(np.searchsorted(self.graph.first_time, time[first]), np.diff(first, append=time.size))
+        return search_runs(self.graph.first_time, time, "left")
 
     def n_neighbours(self, direction: int, node: Nodes, time: Floats) -> Ints:
         """Count the edges of ``node[i]`` that have fired before ``time[i]``."""

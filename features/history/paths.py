@@ -6,8 +6,9 @@ Query i sees the edges numbered below ``n_edges[i]``, which are those that fired
 import numpy as np
 
 from remscale.features.arrays import Floats, Ints, Nodes
+from remscale.features.grouping import first_not_below
 from remscale.features.history.pair_index import IN, OUT, Graph, Series, find_edge, total_before
-from remscale.pipeline.runtime.compiled import kernel
+from remscale.pipeline.runtime.compiled import inline_kernel, kernel
 
 
 @kernel
@@ -97,3 +98,36 @@ def fill_second_order(
             if edge >= n_edges[i]:
                 break
             out[i] += total_before(series, edge, time[i]) * total_before(degrees, partner, time[i])
+
+
+@inline_kernel
+def _degree(graph: Graph, direction: int, node: int, n_edges: int) -> int:
+    first = graph.offsets[direction, node]
+    return first_not_below(graph.edges[direction], first, graph.offsets[direction, node + 1], n_edges) - first
+
+
+@kernel
+def fill_steps(graph: Graph, direction: int, node: Nodes, n_edges: Ints, uniform: Floats, out: Nodes) -> None:
+    """Turn each number in [0, 1) into a neighbour of ``node[i]``; -1 if it has none, or is itself -1."""
+    for i in range(out.size):
+        degree = _degree(graph, direction, node[i], n_edges[i]) if node[i] >= 0 else 0
+        place = graph.offsets[direction, node[i]] + np.int64(uniform[i] * degree)
+        out[i] = graph.neighbours[direction, place] if degree else -1
+
+
+@kernel
+def fill_walk_chances(
+    graph: Graph, sender: Nodes, from_sender: int, receiver: Nodes, from_receiver: int,
+    n_edges: Ints, fixed: bool, out: Floats,
+) -> None:  # fmt: skip
+    """Add the chance that a walk of two steps joins each pair. It starts on any edge, or on a ``fixed`` sender's."""
+    for i in range(out.size):
+        a, from_a, b, from_b = np.int64(sender[i]), from_sender, np.int64(receiver[i]), from_receiver
+        own, other = _degree(graph, from_a, a, n_edges[i]), _degree(graph, from_b, b, n_edges[i])
+        starts = own if fixed else n_edges[i]
+        if other < own:
+            a, from_a, b, from_b, own = b, from_b, a, from_a, other
+        for place in range(graph.offsets[from_a, a], graph.offsets[from_a, a] + own):
+            between = graph.neighbours[from_a, place]
+            if 0 <= find_edge(graph, from_b, b, between) < n_edges[i]:
+                out[i] += 1 / (starts * _degree(graph, 1 - from_receiver, between, n_edges[i]))

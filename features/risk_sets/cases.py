@@ -1,6 +1,6 @@
 """The events that are modelled. All others only build history."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,10 @@ class Cases(NamedTuple):
     @property
     def candidates(self) -> Candidates:
         return Candidates(self.sender, self.receiver, self.time)
+
+    @classmethod
+    def join(cls, pieces: Iterable["Cases"]) -> "Cases":
+        return cls._make(map(np.concatenate, zip(*pieces, strict=True)))
 
     def take(self, rows: Flags | Ints | slice) -> "Cases":
         return Cases._make(column[rows] for column in self)

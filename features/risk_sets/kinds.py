@@ -50,6 +50,24 @@ class RiskSet:
         """Tell which pairs of eligible, present nodes are at risk."""
         return candidates.sender != candidates.receiver
 
+    def holds(self, candidates: Candidates) -> Flags:
+        """Tell which pairs of any nodes are at risk. A node may be -1, which is none."""
+        (sender, receiver, time), nodes = candidates, self.nodes
+        held = (sender >= 0) & (receiver >= 0) & nodes.is_present(receiver, time)
+        if not nodes.all_eligible:
+            held &= nodes.sends[sender] & nodes.receives[receiver]
+        if not self.fixed_sender:
+            held &= nodes.is_present(sender, time)
+        return held & self.contains(candidates)
+
+    @property
+    def most_members(self) -> int:
+        """A size that no risk set passes."""
+        sends, receives = self.nodes.sends, self.nodes.receives
+        if self.fixed_sender:
+            return int(receives.sum())
+        return int(sends.sum()) * int(receives.sum()) - int((sends & receives).sum())
+
     def senders_at(self, time: float, sender: int) -> Nodes:
         """List the senders of a risk set. ``sender`` is -1 if it is not fixed."""
         return np.array([sender], np.int32) if sender >= 0 else self.nodes.nodes_at(self.nodes.sends, time)

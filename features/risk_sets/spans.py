@@ -24,7 +24,7 @@ class Spans:
         else:
             self.offsets, order = group_by(key, n_keys)
             items, start, stop = items[order], start[order], stop[order]
-        self.items, self._start = items, start
+        self.items, self.start = items, start
         leaving = np.flatnonzero(stop < np.inf)
         self.leaving = leaving[np.argsort(stop[leaving], kind="stable")]
         self.leaving_time = stop[self.leaving]
@@ -36,9 +36,9 @@ class Spans:
         """Count the items present at ``time[i]``, in the group ``key[i]`` if there are groups."""
         if key is None or not self.keyed:
             first = np.flatnonzero(run_starts(time))
-            count = np.searchsorted(self._start, time[first], "right") - np.searchsorted(self._stop, time[first])
+            count = np.searchsorted(self.start, time[first], "right") - np.searchsorted(self._stop, time[first])
             return np.repeat(count, np.diff(first, append=time.size))
-        begun = count_below(self.offsets, self._start, key, just_after(time))
+        begun = count_below(self.offsets, self.start, key, just_after(time))
         return begun - count_below(self._stop_offsets, self._stop, key, time)
 
 

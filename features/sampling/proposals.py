@@ -1,47 +1,85 @@
 """How controls are drawn, and with what offsets."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Protocol
 
 import numpy as np
 
-from remscale.features.arrays import Flags, Floats, Nodes
+from remscale.features.arrays import Flags, Floats, Nodes, ranges
 from remscale.features.candidates import Candidates
 from remscale.features.risk_sets.cases import Cases
 from remscale.features.risk_sets.kinds import RiskSet, UniformPairs
 from remscale.features.risk_sets.spans import Picker
-from remscale.features.sampling.rejection import Members, add_controls
+from remscale.features.sampling.design import SamplingDesign
+from remscale.features.sampling.rejection import BATCH_MEMBERS, Members, SetBatch, add_controls
 from remscale.features.sampling.strata import STRATA, Stratum
+from remscale.features.terms.columns import TermColumns
 
 _FIRST_INSIDE_DRAW = 2**50  # so that an event's draws for its two strata are never the same
 
 
 class Proposal(Protocol):
-    """Draws the controls of one thread."""
+    """Draws the controls of one thread, and evaluates the statistics of all members."""
 
-    def draw(self, cases: Cases) -> Members:
-        """Give each case ``controls`` distinct other members of its risk set, or all if there are no more."""
-
-
-def proposal_for(risk: RiskSet) -> Proposal:
-    """Make the proposal that ``risk.sample`` asks for."""
-    name = risk.sample.counter_match
-    if name is None:
-        return UniformProposal(risk)
-    return CounterMatching(risk, risk.history.keep((risk, name), lambda: STRATA[name](risk)))
+    def draw(self, cases: Cases) -> Iterator[SetBatch]:
+        """Give the sampled sets of the cases, in their order."""
 
 
-class UniformProposal:
+def proposal_for(risk: RiskSet, statistics: Sequence[str], design: SamplingDesign) -> Proposal:
+    """Make the proposal that ``design`` asks for."""
+    columns, controls, name = TermColumns(statistics, risk.history), design.sampling.controls, risk.sample.counter_match
+    if design.sampling.proposal == "model":
+        from remscale.features.sampling.from_model import ModelProposal
+
+        return ModelProposal(risk, columns, design)
+    if design.sampling.proposal == "counter-matched" and name:
+        return CounterMatching(risk, columns, controls, risk.history.keep((risk, name), lambda: STRATA[name](risk)))
+    return (WholeRiskSet if design.sampling.proposal == "whole" else UniformProposal)(risk, columns, controls)
+
+
+class _WithoutReplacement(ABC):
+    """Gives each case ``controls`` distinct other members of its risk set, or all if there are no more."""
+
+    def __init__(self, risk: RiskSet, columns: TermColumns, controls: int) -> None:
+        self._risk, self._columns, self._width, self._pairs = risk, columns, 1 + controls, UniformPairs(risk)
+
+    @abstractmethod
+    def choose(self, cases: Cases) -> Members: ...
+
+    def draw(self, cases: Cases) -> Iterator[SetBatch]:
+        step = max(1, BATCH_MEMBERS // self._width)
+        for first in range(0, cases.time.size, step):
+            piece = cases.take(slice(first, first + step))
+            members = self.choose(piece)
+            flat = Candidates(members.sender.ravel(), members.receiver.ravel(), np.repeat(piece.time, self._width))
+            yield SetBatch(members, {name: x.reshape(-1, self._width) for name, x in self._columns.at(flat).items()})
+
+
+class WholeRiskSet(_WithoutReplacement):
+    """Every member, for risk sets that ``controls`` can hold."""
+
+    def choose(self, cases: Cases) -> Members:
+        risk, size = self._risk, self._risk.sizes(cases.sender, cases.time)
+        n_receivers = risk.receivers.count(cases.time)
+        n_senders = np.ones_like(size) if risk.fixed_sender else risk.senders.count(cases.time)
+        case, number = ranges(np.zeros_like(size), n_senders * n_receivers)
+        row, column = np.divmod(number, n_receivers[case])
+        middles = (column + 0.5) / n_receivers[case], (row + 0.5) / n_senders[case]
+        pairs = self._pairs.draw(middles.__getitem__, cases.sender[case], cases.time[case])
+        kept = risk.contains(pairs) & ((pairs.sender != cases.sender[case]) | (pairs.receiver != cases.receiver[case]))
+        members, places = Members.of_cases(cases, self._width, size), ranges(np.ones_like(size), size - 1)
+        members.sender[places], members.receiver[places] = pairs.sender[kept], pairs.receiver[kept]
+        return members._replace(n_members=size)
+
+
+class UniformProposal(_WithoutReplacement):
     """Every member is as likely as any other, so there are no offsets."""
 
-    def __init__(self, risk: RiskSet) -> None:
-        self._risk, self._pairs = risk, UniformPairs(risk)
-
-    def draw(self, cases: Cases) -> Members:
-        sample = self._risk.sample
-        members = Members.of_cases(cases, sample.controls + 1, self._risk.sizes(cases.sender, cases.time))
-        add_controls(members, cases, np.minimum(members.risk_set_size, sample.controls + 1), self._draw, sample.seed)
+    def choose(self, cases: Cases) -> Members:
+        members = Members.of_cases(cases, self._width, self._risk.sizes(cases.sender, cases.time))
+        add_controls(members, cases, np.minimum(members.risk_set_size, self._width), self._draw, self._risk.sample.seed)
         return members
 
     def _draw(self, uniforms: Callable[[int], Floats], sender: Nodes, time: Floats) -> tuple[Candidates, Flags]:
@@ -49,19 +87,20 @@ class UniformProposal:
         return drawn, self._risk.contains(drawn)
 
 
-class CounterMatching:
+class CounterMatching(_WithoutReplacement):
     """Half of the members come from a stratum and half from the rest (Langholz and Borgan 1995).
 
     The case counts towards its own part, and a part that is too small leaves its places to the other. A member has
     the offset log(n / m), where m of the n in its part are in the sampled set.
     """
 
-    def __init__(self, risk: RiskSet, stratum: Stratum) -> None:
-        self._risk, self._stratum, self._pairs = risk, stratum, UniformPairs(risk)
+    def __init__(self, risk: RiskSet, columns: TermColumns, controls: int, stratum: Stratum) -> None:
+        super().__init__(risk, columns, controls)
+        self._stratum = stratum
         self._insiders = Picker(stratum.spans) if stratum.spans else None
 
-    def draw(self, cases: Cases) -> Members:
-        width, seed = self._risk.sample.controls + 1, self._risk.sample.seed
+    def choose(self, cases: Cases) -> Members:
+        width, seed = self._width, self._risk.sample.seed
         size = self._risk.sizes(cases.sender, cases.time)
         members, n_members = Members.of_cases(cases, width, size), np.minimum(size, width)
         n_inside = self._stratum.sizes(cases.sender, cases.time)

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from remscale.features.arrays import Flags, Floats, Ints, Nodes, ranges
+from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values, ranges
 from remscale.features.candidates import Candidates
 from remscale.features.draws import CONTROLS, uniform
 from remscale.features.risk_sets.cases import Cases
 from remscale.pipeline.runtime.compiled import kernel
 
+BATCH_MEMBERS = 2**17  # 1 MB an array, so that those of one batch stay in the processor's cache
 _ROUND_DRAWS = 2**20  # at most, in one round: some 50 MB of arrays
 
 # From ``uniforms``, and the sender and time of each draw's case: the pairs, and which of them are accepted.
@@ -29,13 +30,20 @@ class Members(NamedTuple):
     receiver: Nodes
     n_members: Ints
     risk_set_size: Ints
-    offset: Floats | None  # minus the log of each member's chance to be drawn, up to a constant; None: zero
+    offset: Values | None  # minus the log of each member's chance to be drawn, up to a constant; None: zero
 
     @classmethod
     def of_cases(cls, cases: Cases, width: int, risk_set_size: Ints) -> "Members":
         """Start sets with room for ``width`` members, each holding its case alone."""
         sender, receiver = (np.repeat(ends, width).reshape(-1, width) for ends in (cases.sender, cases.receiver))
         return cls(sender, receiver, np.ones_like(risk_set_size), risk_set_size, None)
+
+
+class SetBatch(NamedTuple):
+    """Consecutive sampled sets, with each column's values as (events, members)."""
+
+    members: Members
+    columns: dict[str, Values]
 
 
 @kernel

@@ -59,8 +59,7 @@ class SameClass:
         if not n_classes:
             raise InputError('counter_match = "class" needs a `classes` column in the nodes.')
         sizes = np.diff(sets.offsets)
-        self._first = np.full(sizes.size, -1, np.int32)
-        self._first[sizes > 0] = sets.codes[sets.offsets[:-1][sizes > 0]]
+        self._first = sets.firsts()
         self._firsts = Sets(np.arange(sizes.size + 1), self._first, sets.levels)
         owner = np.repeat(np.arange(sizes.size, dtype=np.int32), sizes)
         owner, code = owner[risk.nodes.receives[owner]], sets.codes[risk.nodes.receives[owner]]

@@ -3,24 +3,29 @@
 import gc
 import logging
 import uuid
+from collections.abc import Sequence
 from dataclasses import replace
+from hashlib import blake2b
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.manifests import Column
+from remscale.data_specs.manifests import Column, Sampling
 from remscale.data_specs.settings.sample import Sample
+from remscale.features.history.history import History
 from remscale.features.risk_sets.cases import NOTHING_MODELLED
+from remscale.features.sampling.design import SamplingDesign
 from remscale.features.shards.job import ShardJob, WorkerCache
-from remscale.features.shards.plan import SHARD_CELLS, ShardPlan, plan_shards
-from remscale.features.terms import build_terms, columns_of
+from remscale.features.shards.plan import SHARD_CELLS, Recipes, ShardPlan, plan_shards
+from remscale.features.terms.attributes import node_groups
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.executor import Cluster, Threads
 from remscale.pipeline.storage.event_store import EventStore
 from remscale.pipeline.storage.folder import Folder, Part, digest
-from remscale.pipeline.storage.shards import Shards, check_names, commit_shards
+from remscale.pipeline.storage.shards import Shards, commit_shards
 
 if TYPE_CHECKING:
     from remscale.features.vectors.mapped import Vectors
@@ -29,6 +34,7 @@ log = logging.getLogger(__name__)
 
 _TASK_BYTES = 10 * SHARD_CELLS  # a shard in NumPy, narrowed, and in Arrow's buffers
 _TALLY_BYTES = 24  # for each node and task: about three running totals
+_FREEZE_BYTES = 64  # likewise: the weights, two or three urns, and the tallies of the reference
 _TASKS_PER_WORKER = 4  # on a cluster: enough to even out the load
 
 
@@ -41,16 +47,27 @@ def build_shards(
     resources: Resources,
     *,
     key: str = "",
+    design: SamplingDesign | None = None,
+    pilot: Part | None = None,
+    groups: Sequence[str] = (),
 ) -> Shards:
     """Sample controls, compute ``statistics`` for them and for the cases, and commit the shards.
 
     A shard is named by all that decides its rows, so one that already exists is not made again.
+
+    Parameters
+    ----------
+    design, pilot
+        How controls are drawn, by default uniformly or counter-matched; and the part that holds it, if one does.
+    groups
+        Attributes of the nodes by which fits may cluster.
     """
     folder = Folder(root.absolute(), "shards")
     sample = replace(sample, plugins=tuple(Path(path).absolute() for path in sample.plugins))
-    plans, columns, tallies = _write_missing(
-        ShardJob(uuid.uuid4().hex, store, vectors, sample, tuple(statistics), folder, resources)
-    )
+    design = design or SamplingDesign.plain(sample)
+    job = ShardJob(uuid.uuid4().hex, store, vectors, sample, tuple(statistics), design, folder, resources)
+    grouped = {name: _write_groups(job, name) for name in groups}
+    plans, columns, tallies = _write_missing(job)
     # A fit that follows in this process counts on the whole memory setting.
     gc.collect()
     if vectors:
@@ -58,6 +75,7 @@ def build_shards(
     pa.default_memory_pool().release_unused()
 
     parts = [_require(folder, plan.name) for plan in plans]
+    references = [_require(folder, plan.reference) for plan in plans if plan.reference]
     shards = [part for part in parts if part.info["events"]]
     if not shards:
         raise InputError(NOTHING_MODELLED.format(store.n_events))
@@ -68,27 +86,43 @@ def build_shards(
         key or digest([plan.name for plan in plans]),
         shards,
         columns,
-        members=sample.controls + 1,
+        members=design.sampling.controls + 1,
         clock=store.clock,
         history_only=store.n_events - sum(part.info["events"] for part in shards),
+        sampling=design.sampling,
+        reference=[part.name for part in references if part.info["events"]],
+        pilot=pilot and pilot.name,
+        reversible=store.manifest.reversible,
+        node_groups={name: part.name for name, part in grouped.items()},
         other_parts=[
+            *references,
+            *grouped.values(),
+            *filter(None, [pilot]),
             *(part for part in parts if not part.info["events"]),
             *filter(None, map(folder.find, sorted(tallies))),
         ],
     )
 
 
+def _write_groups(job: ShardJob, attribute: str) -> Part:
+    groups = node_groups(History.of(job.store, None, job.resources), attribute)
+
+    def write(path: Path) -> None:
+        with path.open("wb") as file:
+            np.save(file, groups)
+
+    return job.folder.write(f"groups-{blake2b(groups.tobytes(), digest_size=16).hexdigest()}.npy", write)
+
+
 def _write_missing(job: ShardJob) -> tuple[list[ShardPlan], list[Column], set[str]]:
     """Give all plans, the columns, and the saved tallies that were used."""
     cache = WorkerCache(job)
-    terms = build_terms(job.statistics, cache.history)
-    columns = [column for statistic, built in terms.items() for column in columns_of(statistic, built)]
-    check_names(columns)
-    plans = plan_shards(job.store, cache.history, job.sample, terms, columns)
-    missing = [plan for plan in plans if not job.folder.find(plan.name)]
+    recipes = Recipes(job.store, cache.history, job.sample, job.statistics)
+    plans = plan_shards(cache.history, recipes, job.design)
+    missing = [plan for plan in plans if not all(map(job.folder.find, plan.names))]
     used = _run(job, cache, missing) if missing else []
     log.info("Shards: %d reused, %d made.", len(plans) - len(missing), len(missing))
-    return plans, columns, {name for names in used for name in names}
+    return plans, recipes.columns, {name for names in used for name in names}
 
 
 def _run(job: ShardJob, cache: WorkerCache, plans: list[ShardPlan]) -> list[list[str]]:
@@ -98,9 +132,14 @@ def _run(job: ShardJob, cache: WorkerCache, plans: list[ShardPlan]) -> list[list
         n_tasks = min(len(plans), _TASKS_PER_WORKER * cluster.count_workers())
         runs = [plans[len(plans) * i // n_tasks : len(plans) * (i + 1) // n_tasks] for i in range(n_tasks)]
         return cluster.run(job, runs, "Features")
-    history = cache.risk.history  # the risk set may claim memory too
-    threads = Threads(history.budget.take_workers(_TASK_BYTES + _TALLY_BYTES * history.n_nodes))
+    threads = Threads(take_workers(cache.risk.history, job.design.sampling))  # the risk set has claimed its memory
     return threads.run(cache.write, [[plan] for plan in plans], "Features")
+
+
+def take_workers(history: History, sampling: Sampling) -> int:
+    """Claim room for the threads that draw controls, and count them."""
+    node_bytes = _TALLY_BYTES + (_FREEZE_BYTES if sampling.candidates else 0)
+    return history.budget.take_workers(_TASK_BYTES + node_bytes * history.n_nodes)
 
 
 def _require(folder: Folder, name: str) -> Part:

@@ -2,13 +2,13 @@
 
 import threading
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 from remscale.data_specs.settings.sample import Sample
 from remscale.features.history.history import History, SavedTallies
 from remscale.features.history.memo import Memo
 from remscale.features.risk_sets.kinds import RiskSet, risk_set_of
+from remscale.features.sampling.design import SamplingDesign
 from remscale.features.shards.plan import ShardPlan
 from remscale.features.shards.writing import ShardWriter
 from remscale.features.terms import check_terms
@@ -29,6 +29,7 @@ class ShardJob:
     vectors: "Vectors | None"
     sample: Sample
     statistics: tuple[str, ...]
+    design: SamplingDesign
     folder: Folder
     resources: Resources
 
@@ -62,9 +63,9 @@ class WorkerCache:
             # The writer nearest behind has the least history to catch up on.
             self._idle.sort(key=lambda writer: (writer.position <= start, writer.position))
             idle = self._idle.pop() if self._idle else None
-        writer = idle or ShardWriter(self.risk, self._job.statistics)
+        writer = idle or ShardWriter(self.risk, self._job.statistics, self._job.design)
         for plan in plans:
-            self._job.folder.write(plan.name, partial(writer.write, plan))
+            writer.write(plan, self._job.folder)
         with self._lock:
             self._idle.append(writer)
         return list(self._tallies.used)

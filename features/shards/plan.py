@@ -1,19 +1,22 @@
 """Cut the modelled period into shards, each named by all that decides its rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from remscale.data_specs.manifests import Column
 from remscale.data_specs.settings.sample import Sample
 from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.features.history.events import CHUNK_EVENTS, Rows
 from remscale.features.history.history import History
-from remscale.features.terms.base import Term
+from remscale.features.sampling.design import SamplingDesign
+from remscale.features.terms import build_terms, columns_of
 from remscale.features.terms.reads import find_reads
 from remscale.pipeline.storage.event_store import EventStore
 from remscale.pipeline.storage.folder import digest
+from remscale.pipeline.storage.shards import check_names
 
 SHARD_CELLS = 2**25  # members times columns, at most: this bounds the memory of a task
 _FIELDS = 4  # that a member has besides its statistics: two nodes, an offset and a share of its event's
+_TASK_CANDIDATES, _MOST_TASKS = 2**19, 64  # work on pools is cut finer, so that small data uses every core
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,34 +24,56 @@ class ShardPlan:
     """One shard: the modelled events among some ``rows`` of a chunk."""
 
     name: str
+    reference: str | None  # the name of the part with its uniform controls
     chunk: Rows
     rows: Rows
 
+    @property
+    def names(self) -> list[str]:
+        return [self.name, self.reference] if self.reference else [self.name]
 
-def plan_shards(
-    store: EventStore, history: History, sample: Sample, terms: dict[str, Term], columns: list[Column]
-) -> list[ShardPlan]:
+
+class Recipes:
+    """Digests of all that decides the statistics and the risk sets, up to the end of each partition."""
+
+    def __init__(self, store: EventStore, history: History, sample: Sample, statistics: Sequence[str]) -> None:
+        facts, terms = history.facts, build_terms(statistics, history)
+        self.columns = [column for statistic, built in terms.items() for column in columns_of(statistic, built)]
+        check_names(self.columns)
+        self._partitions, self.period = store.partitions, facts.clock.period(sample)
+        reads = find_reads(list(terms), sample.plugins, store, history.vectors)
+        self._settings = digest(
+            STAGE_VERSIONS["features"],
+            [facts.network, facts.clock.dated, facts.two_mode, facts.entry_inferred, facts.event_columns],
+            replace(sample, start=None, end=None, plugins=(), proposal=None, controls=None, candidates=None),
+            [(column.name, column.levels is None) for column in self.columns],
+            reads.digest,
+        )
+        self._inputs = [digests for built in terms.values() if (digests := built.digests())]
+        if reads.vectors and history.vectors:
+            self._inputs.append(history.vectors.manifest.digests)
+
+    def up_to(self, number: int) -> str:
+        partition = self._partitions[number]
+        return digest(self._settings, partition.digest, partition.n_events, [own[number] for own in self._inputs])
+
+
+def plan_shards(history: History, recipes: Recipes, design: SamplingDesign) -> list[ShardPlan]:
     """List the shards in time order. A name stands for as long as nothing up to the shard's end changes."""
-    facts = history.facts
-    start, end = facts.clock.period(sample)
-    reads = find_reads(list(terms), sample.plugins, store, history.vectors)
-    settings = digest(
-        STAGE_VERSIONS["features"],
-        [facts.network, facts.clock.dated, facts.two_mode, facts.entry_inferred, facts.event_columns],
-        replace(sample, start=None, end=None, plugins=()),
-        [(column.name, column.levels is None) for column in columns],
-        reads.digest,
-    )
-    inputs = [digests for built in terms.values() if (digests := built.digests())]
-    if reads.vectors and history.vectors:
-        inputs.append(history.vectors.manifest.digests)
-    most = min(CHUNK_EVENTS, max(1, SHARD_CELLS // ((sample.controls + 1) * (len(columns) + _FIELDS))))
+    (start, end), sampling, drawing = recipes.period, design.sampling, design.digest
+    most = min(CHUNK_EVENTS, max(1, SHARD_CELLS // ((sampling.controls + 1) * (len(recipes.columns) + _FIELDS))))
+    if sampling.candidates:
+        most = min(most, max(_TASK_CANDIDATES // sampling.candidates, sampling.pilot_events // _MOST_TASKS))
     plans = []
     for chunk in history.events.between(start, end):
-        partition = store.partitions[chunk.partition]
-        recipe = [settings, partition.digest, partition.n_events, [own[chunk.partition] for own in inputs]]
-        # An end of the period matters only to the partition that it cuts.
-        recipe += [start if start > partition.start else None, end if end < partition.stop else None]
+        partition = history.events.partitions[chunk.partition]
+        # An end of the period matters only to the partition that it cuts, unless blocks are counted from it.
+        cuts = [
+            start if start > partition.start or sampling.candidates else None,
+            end if end < partition.stop else None,
+        ]
         for rows in chunk.split(most):
-            plans.append(ShardPlan(f"shard-{digest(recipe, rows.first, rows.stop)}.parquet", chunk, rows))
+            name = digest(recipes.up_to(chunk.partition), drawing, cuts, rows.first, rows.stop)
+            reference = f"reference-{name}.parquet" if sampling.reference_share else None
+            plans.append(ShardPlan(f"shard-{name}.parquet", reference, chunk, rows))
     return plans

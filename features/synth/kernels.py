@@ -39,7 +39,7 @@ def cite(
     rates: tuple[Any, ...],
 ) -> None:
     """Fill in what patents ``first`` to ``stop`` cite in week ``now``, and add them to the history."""
-    patent, place, topic_start, entered, profile = layout
+    patent, place, topic_start, entered, profile, appeal = layout
     by_year, by_age, by_references, by_indegree, by_idleness, by_cosine, by_classes = rates
     n_topics, n_styles = entered.size, profile.shape[1] - 1
 
@@ -137,13 +137,17 @@ def cite(
                 indegree[p] += 1
                 state[p].last = now
                 state[p].rate = (
-                    by_year[state[p].entry]
+                    appeal[p]
+                    * by_year[state[p].entry]
                     * by_references[min(references[p], by_references.size - 1)]
                     * by_indegree[min(indegree[p], by_indegree.size - 1)]
                 )
         state[own].entry = state[own].last = now
         if status[sender] == 0:
             state[own].rate = (
-                by_year[now] * by_references[min(references[own], by_references.size - 1)] * by_indegree[0]
+                appeal[own]
+                * by_year[now]
+                * by_references[min(references[own], by_references.size - 1)]
+                * by_indegree[0]
             )
         entered[topic[sender]] += 1

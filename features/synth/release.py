@@ -224,8 +224,12 @@ def synth(
     patents: int | None = None,
     vectors: bool = False,
     zipped: bool = False,
+    quality: float = 0.0,
 ) -> Path:
-    """Write a synthetic release with its planted effects, and return the path of its study file."""
+    """Write a synthetic release with its planted effects, and return the path of its study file.
+
+    With ``quality``, patents differ in appeal in a way that no file shows, so that every model of them is wrong.
+    """
     folder = Path(folder)
     study = folder / "study.toml"
     ours = study.is_file() and study.read_text().startswith(_MARK)
@@ -233,7 +237,7 @@ def synth(
         path for pattern in ("g_*", "study.toml", "vectors", "truth.csv") for path in folder.glob(pattern)
     ):
         raise InputError(f"{folder} holds a study or patent tables that are not synthetic. Choose another folder.")
-    release = Release(draw_world(citations, seed, patents))
+    release = Release(draw_world(citations, seed, patents, quality))
     folder.mkdir(parents=True, exist_ok=True)
     study.write_text(f'{_MARK}[data]\nformat = "patentsview"\nsource = "."\n' + 'vectors = "vectors"\n' * vectors)
     release.write_tables(folder, zipped=zipped)

@@ -15,8 +15,9 @@ PLANTED: dict[str, Callable[[Floats], Floats]] = {
     "receiver_year": lambda year: 0.6 * np.exp(-(((year - 2000) / 8) ** 2)),
     "receiver_age": lambda days: 0.8 * np.log(days / 365.25 + 0.5) - 0.8 * (days / 365.25) / 5.5,
     "receiver_references": lambda count: 0.7 * np.tanh(count / 20),
-    "text_similarity": lambda cosine: 2.2 / (1 + np.exp(-(cosine - 0.55) / 0.12)),
-    "class_jaccard": lambda share: 1.4 * (1 - (1 - share) ** 2),
+    # As strong as in the DREAM paper's sample, where one uniform control gives a log-loss of 0.04.
+    "text_similarity": lambda cosine: 6.5 / (1 + np.exp(-(cosine - 0.45) / 0.11)),
+    "class_jaccard": lambda share: 2.0 * (1 - (1 - share) ** 2),
     "receiver_indegree": lambda count: 5.5 * np.tanh(np.log1p(count) / 5),
     "time_since_received": lambda days: np.exp(-days / 700) - 1,
 }
@@ -46,13 +47,18 @@ def random(seed: int, *purpose: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=purpose))
 
 
-def draw_world(n_citations: int, seed: int, n_patents: int | None = None) -> World:
-    """Draw exactly ``n_citations`` rows of citations, by default among 0.08 times as many patents."""
+def draw_world(n_citations: int, seed: int, n_patents: int | None = None, quality: float = 0.0) -> World:
+    """Draw exactly ``n_citations`` rows of citations, by default among 0.08 times as many patents.
+
+    ``quality`` is the standard deviation of a hidden effect of each patent on the log rate at which it is cited.
+    """
     from remscale.features.synth import kernels as synth_kernels
 
     n = n_patents or n_citations * 2 // 25
     if not (500 <= n_citations <= 10**9 and 40 <= n <= 5 * 10**7 and seed >= 0):
         raise InputError("synth needs 500 to 1e9 citations, 40 to 5e7 patents, and a seed that is not negative.")
+    if not 0 <= quality <= 3:
+        raise InputError(f"quality = {quality}: choose a standard deviation from 0 to 3.")
     rng = random(seed, 0)
     growth = np.exp(1.7 * np.arange(N_WEEKS) / N_WEEKS)
     week = np.repeat(np.arange(N_WEEKS, dtype=np.int16), rng.multinomial(n, growth / growth.sum()))
@@ -100,7 +106,8 @@ def draw_world(n_citations: int, seed: int, n_patents: int | None = None) -> Wor
     profile = np.column_stack([style, classes])[patent].astype(np.float32)
     state = np.zeros(n, [("rate", "f4"), ("entry", "i2"), ("last", "i2")])
     counts, entered = np.zeros((2, n), np.int32), np.zeros(N_TOPICS, np.int64)
-    layout = (patent, place, topic_start, entered, profile)
+    appeal = random(seed, 2).lognormal(0, quality, n).astype(np.float32)
+    layout = (patent, place, topic_start, entered, profile, appeal)
     first_of_week = np.searchsorted(week, np.arange(N_WEEKS + 1))
     with progress("Drawing citations", n_citations) as advance:
         for now in np.unique(week):

@@ -1,5 +1,6 @@
 """Terms read from the attributes of nodes and of pairs."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from remscale.data_specs.schemas import ATTRIBUTE, SPELT, canonical
 from remscale.features.arrays import Floats, Nodes, Values, offsets_of, pair_code
 from remscale.features.history.history import History
 from remscale.features.terms.base import Changes, Term, term
+from remscale.features.terms.hints import Alike, Hint, Listed, Near
 
 
 def _encode(column: pa.ChunkedArray, time: Floats) -> tuple[Floats, tuple[str, ...] | None]:
@@ -61,6 +63,11 @@ class NodeAttribute:
     def of(cls, history: History, name: str, *, as_codes: bool) -> "NodeAttribute":
         return history.keep(("attribute", name, as_codes), lambda: cls(history, name, as_codes))
 
+    @property
+    def initial(self) -> Floats:
+        """Each node's value before any change."""
+        return self._values[: self._n_nodes]
+
     def at(self, node: Nodes, time: Floats) -> Floats:
         if not self.node.size:
             return self._values[node]
@@ -76,7 +83,7 @@ class _OnAttribute(Term):
     def __init__(self, history: History, name: str) -> None:
         super().__init__(history)
         self._attribute = NodeAttribute.of(history, name, as_codes=self._as_codes)
-        self.may_be_missing = self._attribute.has_gaps
+        self._name, self.may_be_missing = name, self._attribute.has_gaps
 
 
 @term("sender.", "sender")
@@ -98,6 +105,9 @@ class OwnAttribute(_OnAttribute):
 class Same(_OnAttribute):
     _as_codes = True
 
+    def hints(self) -> Sequence[Hint]:
+        return [Alike(self._name, lambda: np.unique(self._attribute.initial, return_inverse=True)[1].astype(np.int32))]
+
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         return 1 - np.sign(np.abs(self._attribute.at(sender, time) - self._attribute.at(receiver, time)))
 
@@ -108,6 +118,15 @@ class AbsoluteDifference(_OnAttribute):
         super().__init__(history, name)
         if self._attribute.levels is not None:
             raise InputError(f"{name!r} is text, which has no differences. Use same({name}).")
+
+    def hints(self) -> Sequence[Hint]:
+        return [Near(self._name, self._quantile_cells)]
+
+    def _quantile_cells(self, sample: Nodes, k: int) -> Nodes:
+        values = self._attribute.initial
+        ordered = np.sort(values[sample])
+        edges = ordered[np.arange(1, k * k) * ordered.size // (k * k)]
+        return np.where(np.isnan(values), k * k, np.searchsorted(edges, values)).astype(np.int32)
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         return np.abs(self._attribute.at(sender, time) - self._attribute.at(receiver, time))
@@ -135,6 +154,9 @@ class PairAttribute(Term):
         self._codes, self._values = np.append(codes, np.iinfo(np.int64).max), np.append(values, 0.0)
         self.may_be_missing = bool(np.isnan(values).any())
 
+    def hints(self) -> Sequence[Hint]:
+        return [Listed(self._codes[:-1])]
+
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         code = pair_code(sender, receiver)
         place = np.searchsorted(self._codes, code)
@@ -142,3 +164,12 @@ class PairAttribute(Term):
 
     def changes(self, times: Floats) -> Changes:
         return Changes(np.zeros(self._codes.size - 1, np.int64), self._codes[:-1])
+
+
+def node_groups(history: History, name: str) -> Nodes:
+    """Number the nodes by their first value of an attribute. Each node without a value is a group of its own."""
+    try:
+        values = NodeAttribute(history, name, as_codes=True).initial
+    except InputError as error:
+        raise InputError(f"[model] cluster: {error}") from None
+    return np.unique(values, return_inverse=True, equal_nan=False)[1].astype(np.int32)

@@ -10,6 +10,7 @@ from remscale.data_specs.durations import duration
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Ints, Nodes, Values, window_start
 from remscale.features.history.history import History
+from remscale.features.terms.hints import Hint
 
 Scope = Literal["sender", "receiver", "sparse", "dense"]
 
@@ -63,6 +64,10 @@ class Term:
         A sparse term also lists, at step 0, the pairs that have left the background by then.
         """
         return None
+
+    def hints(self) -> Sequence[Hint]:
+        """Say where controls should be looked for. By default, where the terms that this one holds say."""
+        return [hint for inner in vars(self).values() if isinstance(inner, Term) for hint in inner.hints()]
 
     def digests(self) -> Sequence[str]:
         """Give, for each partition, a hash of any input that remscale cannot see being read, such as a database."""

@@ -1,7 +1,7 @@
 """Terms of one node: its age, its degrees and the time since its last event."""
 
+from collections.abc import Sequence
 from datetime import date
-from typing import Literal
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from remscale.features.terms.base import (
     TooManyChanges,
     term,
 )
-
-Side = Literal["sender", "receiver"]
+from remscale.features.terms.hints import Hint, Lately, Side
 
 
 class _FromEntry(Term):
@@ -134,6 +133,9 @@ class Degree(CountingTerm):
         total = self._all.at(node, time)
         return total - self._expired.at(node, time) if self.counting.window < np.inf else total
 
+    def hints(self) -> Sequence[Hint]:
+        return [Lately("sender" if self.scope == "sender" else "receiver", self._side)]
+
     def changes(self, times: Floats) -> Changes:
         reach = 2 * self.counting.window if self.counting.window < np.inf else 0.0
         chunks = list(self.history.events.between(times[0] - reach, times[-1]))
@@ -157,7 +159,10 @@ class TimeSinceNode(Term):
         super().__init__(history)
         self.scope, self.unit = side, history.time_unit
         self.may_be_missing = side == "sender" or bool(history.entry[0] == -np.inf)
-        self._latest = Tally(history, side, latest=True)
+        self._latest, self._hint = Tally(history, side, latest=True), Lately(side, side)
+
+    def hints(self) -> Sequence[Hint]:
+        return [self._hint]
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         if self.scope == "sender":

@@ -1,5 +1,6 @@
 """Terms that follow the ties between nodes: pairs, triads, four-cycles and second-order degrees."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +16,7 @@ from remscale.features.terms.base import (
     TooManyChanges,
     term,
 )
+from remscale.features.terms.hints import Hint, Repeats, TwoSteps
 
 if TYPE_CHECKING:
     from remscale.features.history.pair_index import Series
@@ -69,7 +71,10 @@ class _OnPaths(_OnEdges):
 class PairCount(_OnEdges):
     def __init__(self, history: History, reverse: bool, counting: Counting) -> None:
         super().__init__(history, counting)
-        self._order = slice(None, None, -1 if reverse else 1)
+        self._order, self._hint = slice(None, None, -1 if reverse else 1), Repeats(reverse)
+
+    def hints(self) -> Sequence[Hint]:
+        return [self._hint]
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         index = self.history.index
@@ -110,6 +115,9 @@ class Triad(_OnPaths):
         super().__init__(history, counting)
         self._legs = from_sender, from_receiver
 
+    def hints(self) -> Sequence[Hint]:
+        return [TwoSteps(*self._legs)]
+
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         from remscale.features.history.paths import fill_triads
 
@@ -131,6 +139,9 @@ class Triad(_OnPaths):
 
 @term("four_cycle")
 class FourCycle(_OnPaths):
+    def hints(self) -> Sequence[Hint]:
+        return [Repeats(reverse=False)]
+
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         from remscale.features.history.paths import fill_four_cycles
 

@@ -1,11 +1,15 @@
 """Terms that compare the texts or the sets of two nodes."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Nodes, Values, run_starts
 from remscale.features.history.history import History
 from remscale.features.terms.base import Term, term
+from remscale.features.terms.hints import Alike, Hint, Near
 
 
 class _OnVectors(Term):
@@ -14,6 +18,11 @@ class _OnVectors(Term):
         if history.vectors is None:
             raise InputError("the nodes have no vectors. Give them a `text` column, or set `vectors`.")
         self._vectors = history.vectors
+
+    def hints(self) -> Sequence[Hint]:
+        from remscale.features.vectors.cells import divide_into_cells
+
+        return [Near("vectors", partial(divide_into_cells, self._vectors, self.history.resources.workers))]
 
 
 @term("text_similarity", needs_vectors=True)
@@ -49,7 +58,10 @@ class _OnSets(Term):
         changes = history.nodes.side_table("changes")
         if changes is not None and name in changes.column_names[2:]:
             raise InputError(f"sets cannot change in time. Take {name!r} out of the changes, or use same().")
-        self._sets = history.nodes.sets(name)
+        self._name, self._sets = name, history.nodes.sets(name)
+
+    def hints(self) -> Sequence[Hint]:
+        return [Alike(self._name, lambda: self._sets.firsts() + 1)]
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         from remscale.features.overlaps import jaccard

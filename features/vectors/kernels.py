@@ -45,6 +45,30 @@ def fill_cosines(first: NDArray[np.int64], second: NDArray[np.int64], width: int
 
 
 @kernel
+def _nearest_child(address: int, children: NDArray[np.int8], scales: NDArray[np.float64]) -> int:
+    vector, best, nearest = bytes_at(address), -np.inf, 0
+    for child in range(len(children)):
+        centre, product = children[child], np.int32(0)
+        for k in range(centre.size):
+            product = np.int32(product + np.int32(vector[k]) * np.int32(centre[k]))
+        if product * scales[child] > best:
+            best, nearest = product * scales[child], child
+    return nearest
+
+
+@kernel
+def fill_nearest(
+    addresses: NDArray[np.int64], centres: NDArray[np.int8], scales: NDArray[np.float64], out: NDArray[np.int32]
+) -> None:
+    """See ``Vectors.nearest``. ``scales`` is one over the length of each centre."""
+    for i in range(out.size):
+        end = _nearest_child(addresses[i], centres[0], scales[0]) if addresses[i] else -1
+        if end >= 0 and len(centres) > 1:
+            end = end * centres.shape[1] + _nearest_child(addresses[i], centres[1 + end], scales[1 + end])
+        out[i] = end
+
+
+@kernel
 def fill_hashes(words: NDArray[np.uint64], out: NDArray[np.uint64]) -> None:
     """Hash each row."""
     for i in range(out.size):

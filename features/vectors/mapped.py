@@ -56,6 +56,23 @@ class Vectors:
             out[here] = self._map(chunk.raw, chunk.dtype).reshape(-1, self.width)[slots[here] & 0xFFFFFFFF]
         return out
 
+    def nearest(self, nodes: NDArray[np.integer[Any]], centres: NDArray[np.int8]) -> NDArray[np.int32]:
+        """Lead each node down a tree of ``centres``, always to the child at the smallest angle, and give where it ends.
+
+        The shape is (parents, children, width), and parent 0 is the root. Child j of the root is parent 1 + j, if there
+        are more parents. Ends are numbered from 0, and a node with no vector gets -1.
+        """
+        from remscale.features.vectors.kernels import fill_nearest
+
+        out = np.empty(nodes.size, np.int32)
+        lengths = np.sqrt(np.square(centres, dtype=np.int64).sum(axis=2).clip(1))
+        fill_nearest(self._addresses(nodes), centres, 1 / lengths, out)
+        return out
+
+    @property
+    def n_nodes(self) -> int:
+        return self._slots.size
+
     def unmap(self) -> None:
         """Give the mapped pages back, until the next use. No other thread may be using the vectors."""
         self._chunks = []

@@ -40,6 +40,7 @@ class TiedCases(NamedTuple):
 class SweptPairs(NamedTuple):
     """Part of a risk set, with some pairs that are not ``allowed`` mixed in."""
 
+    sender: Nodes  # ascending, each with the same ascending receivers
     receiver: Nodes
     allowed: Flags
     statistics: Statistics
@@ -92,7 +93,7 @@ class WholeSets:
                     statistics[name] = x[:, columns] if n_rows == 1 else np.tile(x[:, columns], n_rows)
                 others = {name: term for name, term in self._terms.items() if name not in statistics}
                 statistics |= statistics_at(others, pairs)
-                yield SweptPairs(pairs.receiver, self._risk.contains(pairs), statistics)
+                yield SweptPairs(pairs.sender, pairs.receiver, self._risk.contains(pairs), statistics)
 
     def _move(self, step: int) -> None:
         for statistic, track in self._tracks.items():

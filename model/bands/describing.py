@@ -4,20 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 
+from remscale.data_specs.manifests import Sampling
 from remscale.data_specs.model import Model
 from remscale.data_specs.summaries import Coefficient, Convergence, SampledSummary
-from remscale.model.bands.pointwise import band_effects
+from remscale.model.bands.pointwise import band_effects, effect_variances
 from remscale.model.bands.sandwich import variance_at
+from remscale.model.clustering.groupings import few_groups_note
 from remscale.model.design.effects import Curve
 from remscale.model.design.knots import short
 from remscale.model.design.table import Design
 from remscale.model.estimators.estimate import Estimate, Quadratic
-from remscale.model.estimators.spline import FEW_CLUSTERS
 from remscale.model.likelihood.problem import SampledProblem
+from remscale.model.pilot.gap import gap_of
 from remscale.model.sampled_fit import SampledFit
 from remscale.model.solvers import estimate_splines
 from remscale.model.variance import Variance
 
+_SHOWN = ("proposal", "controls", "candidates")
+_LARGE_GAP = 0.04  # in log rate, for a note
 _MANY_CASES = 0.02  # outside the controls' range, for a note
 
 
@@ -29,16 +33,16 @@ def describe(problem: SampledProblem, settings: Model, point: Estimate) -> Sampl
         splines = estimate_splines(problem)[0]
         point = replace(point, maximum=splines.maximum, notes=splines.notes)
     maximum = point.maximum
-    variance = variance_at(likelihood, maximum, clustered=with_bands) if maximum else None
-
-    notes = [*problem.plan.notes, *point.notes]
+    clustered = with_bands or any(
+        effect.coefficients(point.table[design.cells_of(effect)]) for effect in design.effects
+    )
+    variance = variance_at(problem, maximum, clustered=clustered) if maximum else None
+    groupings = problem.groupings if variance and variance.clustered is not None else None
+    sampling, gap = likelihood.cache.shards.manifest.sampling, gap_of(problem, point.table)
+    notes = [*problem.plan.notes, *point.notes, *_sampling_notes(sampling, gap), *few_groups_note(groupings)]
     shortfall = maximum.log_likelihood - point.log_likelihood if maximum and point.network else None
     short_of_maximum = _shortfall_note(shortfall, maximum, settings)
     notes += short_of_maximum
-    if with_bands and likelihood.clusters.count < FEW_CLUSTERS:
-        notes.append(
-            f"There are only {likelihood.clusters.count} clusters, so bands and clustered standard errors are rough."
-        )
     notes += [note for curve in design.curves if curve.is_smooth for note in _beyond_controls(curve, problem)]
 
     report = SampledSummary(
@@ -63,7 +67,10 @@ def describe(problem: SampledProblem, settings: Model, point: Estimate) -> Sampl
         time_origin=next((a.origin for effect in design.effects for a in effect.axes if a.origin is not None), None),
         trendless=[effect.label for effect in design.effects if effect.trendless],
         bands=settings.bands,
-        clustered_by=likelihood.clusters.field,
+        clustered_by=groupings.label if groupings else "none",
+        cluster_freedom=variance.freedom if variance else None,
+        sampling={key: vars(sampling)[key] for key in _SHOWN if vars(sampling)[key]} if sampling else None,
+        gap=gap,
         architecture=list(settings.layers) if point.network else None,
         convergence=Convergence(
             converged=not short_of_maximum,
@@ -75,8 +82,27 @@ def describe(problem: SampledProblem, settings: Model, point: Estimate) -> Sampl
             shortfall=shortfall,
         ),
     )
-    banded = band_effects(problem, settings, point, variance)
-    return SampledFit(design, point.table, banded, report, point.losses, point.network)
+    variances = effect_variances(maximum, variance) if maximum and variance and clustered else {}
+    banded = band_effects(problem, settings, point, variances)
+    return SampledFit(design, point.table, banded, report, point.losses, point.network, variances)
+
+
+def _sampling_notes(sampling: Sampling | None, gap: dict[str, float] | None) -> list[str]:
+    if gap is not None and sampling:
+        wide = ", ".join(f"{label!r} by {size:.2f}" for label, size in gap.items() if size > _LARGE_GAP)
+        advice = f"Raise candidates in [sample] above {sampling.candidates}."
+        return (
+            [f"Sampling may have moved these effects from their fit on whole risk sets: {wide}. {advice}"]
+            if wide
+            else []
+        )
+    risk = "Unless the model is right, the estimates differ from those on whole risk sets, by an unknown gap."
+    if sampling is None:
+        return [f"These controls were sampled beforehand, and cannot be drawn again. {risk}"]
+    if sampling.proposal == "model":
+        return [*sampling.notes, f"The controls were drawn for other terms, or for another form of them. {risk}"]
+    remedy = "" if sampling.notes else ' proposal = "model" closes it.'
+    return [*sampling.notes, f"The controls are {sampling.proposal}. {risk}{remedy}"]
 
 
 def _shortfall_note(shortfall: float | None, maximum: Quadratic | None, settings: Model) -> list[str]:
@@ -105,13 +131,13 @@ def _shortfall_note(shortfall: float | None, maximum: Quadratic | None, settings
 def _beyond_controls(curve: Curve, problem: SampledProblem) -> list[str]:
     """Say where a curve rests on cases alone, if many lie there."""
     (axis,) = curve.axes
-    reached = axis.knots[problem.totals_of(curve)[curve.grid_cells()] > 0]
+    reached = axis.knots[problem.reached[problem.design.cells_of(curve)][curve.grid_cells()]]
     cases = problem.survey.sample[axis.name][0]
     if not reached.size or (share := np.mean((cases < reached[0]) | (cases > reached[-1]))) < _MANY_CASES:
         return []
     return [
         f"The controls' {curve.label!r} runs from {short(reached[0])} to {short(reached[-1])}, and {share:.0%} of the "
-        "cases lie outside, where the curve is not determined. Use more controls, or counter_match."
+        "cases lie outside, where the curve is not determined. Use more controls."
     ]
 
 

@@ -1,21 +1,32 @@
 """Each effect's centred estimate, in the pointwise 95% band that the settings ask for."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from remscale.data_specs.model import Model
 from remscale.features.arrays import Floats
 from remscale.model.bands.bootstrap import bootstrap, percentile_margins, smoothing_bias
 from remscale.model.bands.gaussian_process import gaussian_process_band, refit_tables
+from remscale.model.contrasts import EffectVariance
 from remscale.model.design.effects import BandedEffect, Effect, Inputs
-from remscale.model.estimators.estimate import Estimate
+from remscale.model.estimators.estimate import Estimate, Quadratic
 from remscale.model.likelihood.problem import SampledProblem
 from remscale.model.variance import Variance, quadratic_form
 
 
+def effect_variances(maximum: Quadratic, variance: Variance) -> dict[str, EffectVariance]:
+    """Split the variance at a maximum by effect."""
+    return {
+        part.effect.label: EffectVariance(part.matrix, maximum.coefficients[span], variance.part(span))
+        for part, span in zip(maximum.basis.parts, maximum.basis.spans, strict=True)
+    }
+
+
 def band_effects(
-    problem: SampledProblem, settings: Model, point: Estimate, variance: Variance | None
+    problem: SampledProblem, settings: Model, point: Estimate, variances: Mapping[str, EffectVariance]
 ) -> dict[str, BandedEffect]:
-    """Give the effects by label. ``variance`` is that of ``point.maximum``, and None only if there are no bands."""
+    """Give the effects by label. ``variances`` are those at ``point.maximum``, if there are bands."""
     design, maximum = problem.design, point.maximum
     controls = problem.survey.controls
     if settings.bands == "bootstrap" and maximum:
@@ -29,22 +40,22 @@ def band_effects(
         readout = effect.readout(problem.totals[cells], problem.survey.n_controls)
         values = readout @ point.table[cells]
         lower = upper = np.full(len(values), np.nan)
-        if settings.bands != "none" and maximum and variance:
-            rows, span = readout @ maximum.basis.parts[number].matrix, maximum.basis.spans[number]
-            middle = values
+        if settings.bands != "none" and maximum:
+            own, span = variances[effect.label], maximum.basis.spans[number]
+            rows = readout @ own.matrix
+            middle, sandwich = values, own.variance.margin(rows)
             if settings.bands == "bootstrap":
                 below, above = percentile_margins(changes[:, span] @ rows.T, quadratic_form(rows, bias[span, span]))
+                # Resampling follows one grouping only, and the sandwich all.
+                below, above = np.maximum(below, sandwich), np.maximum(above, sandwich)
             elif settings.bands == "gp":
                 middle, below = gaussian_process_band(effect, refits[:, cells] @ readout.T)
                 above = below
             else:
-                below = above = variance.margin(rows, span)
-            lower, upper = middle - below, middle + above
-            if point.network:
-                # A network may fall short of the maximum, by an error that no variance describes. The splines reach
-                # it, so the band is stretched to hold theirs too.
-                attained = rows @ maximum.coefficients[span]
-                lower, upper = np.minimum(lower, attained - below), np.maximum(upper, attained + above)
+                below = above = sandwich
+            lower, upper = (
+                own.interval(rows, middle, below, above) if point.network else (middle - below, middle + above)
+            )
         banded[effect.label] = BandedEffect(values, lower, upper, _density(effect, controls))
     return banded
 

@@ -42,8 +42,10 @@ class BaselineHazard:
 def baseline_hazard(fit: SampledFit, shards: Shards, resources: Resources) -> BaselineHazard:
     """Add, for each event, 1 / sum_j w_j exp(score_j) over its members.
 
-    The weights are exp(offset), scaled to sum to the size of the risk set: n / m for uniform controls.
+    The weights are exp(offset). Unless controls were drawn from the model, they are scaled to sum to the size of the
+    risk set: n / m for uniform controls.
     """
+    from_model = shards.manifest.sampling is not None and shards.manifest.sampling.proposal == "model"
     stride = -(-shards.n_events // _POINTS)
     firsts = np.cumsum([0, *(group.n_events for group in shards.groups)]).tolist()
 
@@ -53,8 +55,10 @@ def baseline_hazard(fit: SampledFit, shards: Shards, resources: Resources) -> Ba
         if not arrays["risk_set_size"].all():
             raise InputError("The baseline hazard needs the sizes of the risk sets, which a prepared table lacks.")
         score, offset = fit.score(arrays), member_offsets(arrays, shards.members)
-        weight = np.ones(score.shape) if offset is None else np.exp(offset - offset.max(0))
-        running = np.cumsum(weight.sum(0) / (weight * np.exp(score)).sum(0) / arrays["risk_set_size"])
+        offset = np.zeros(score.shape) if offset is None else offset
+        if not from_model:
+            offset = offset + np.log(arrays["risk_set_size"]) - np.logaddexp.reduce(offset)
+        running = np.cumsum(1 / np.exp(score + offset).sum(0))
         time = arrays[TIME][0]
         times = np.unique(np.r_[time[-first % stride :: stride], time[-1]])
         return (

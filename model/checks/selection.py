@@ -86,7 +86,7 @@ def cross_validate(
         for row, candidate in zip(losses, candidates, strict=True):
             if problem is None or loaded_for != (candidate.kind == "linear", candidate.terms):
                 problem = None  # frees the positions before others are read
-                problem = load_problem(shards, candidate, resources, by_sender=True)
+                problem = load_problem(shards, candidate, resources)
                 loaded_for = (candidate.kind == "linear", candidate.terms)
             likelihood = problem.likelihood
             if (n_clusters := likelihood.clusters.count) < folds:

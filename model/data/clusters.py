@@ -1,4 +1,4 @@
-"""Number the clusters of events, for variances, resamples and folds; and hold some out for validation."""
+"""Number the clusters of events, for resamples and folds; and hold some out for validation."""
 
 from dataclasses import dataclass
 

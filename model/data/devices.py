@@ -21,6 +21,10 @@ class Host:
         """Bring a NumPy array here."""
         return array
 
+    def get(self, array: Any) -> Any:
+        """Undo ``put``."""
+        return array
+
     def join(self, arrays: list[Any]) -> Any:
         return np.concatenate(arrays, axis=-1)
 
@@ -44,6 +48,10 @@ class TorchDevice(Host):
 
         # PyTorch has few operations on unsigned 16-bit numbers.
         return torch.as_tensor(array.view(np.int16) if array.dtype == np.uint16 else array, device=self.name)
+
+    def get(self, array: Any) -> Any:
+        host = array.contiguous().cpu().numpy()
+        return host.view(np.uint16) if host.dtype == np.int16 else host
 
     def join(self, arrays: list[Any]) -> Any:
         import torch

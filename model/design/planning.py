@@ -5,7 +5,7 @@ from itertools import combinations, product
 
 import numpy as np
 
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.errors import InputError, Unidentified
 from remscale.data_specs.formula import TIME, Formula, parse_formulas
 from remscale.data_specs.manifests import Column
 from remscale.data_specs.model import Model
@@ -60,7 +60,7 @@ def make_plan(shards: Shards, settings: Model, resources: Resources) -> Plan:
         count = CURVE_KNOTS if len(formula.inputs) == 1 else SURFACE_KNOTS
         axes = tuple(_make_axis(columns[name], survey, count, name in natural) for name in formula.inputs)
         extents = [survey.extents[name] for name in formula.inputs]
-        has_missing = any(extent.missing_cases + extent.missing_controls for extent in extents)
+        has_missing = any(extent.missing_cases or extent.partly_missing for extent in extents)
         if formula.linear and TIME in formula.inputs:
             origin, usual = time_origin(survey.sample[TIME][0])
             axes = tuple(replace(a, origin=origin, usual=usual) if a.name == TIME else a for a in axes)
@@ -73,7 +73,7 @@ def make_plan(shards: Shards, settings: Model, resources: Resources) -> Plan:
             effects.append(Surface(formula.label, axes))
     design = Design(effects)
     if (n_linear := design.size - design.first_linear) > _MAX_LINEAR_CELLS:
-        raise InputError(f"The terms have {n_linear} coefficients; the limit is {_MAX_LINEAR_CELLS}. Use fewer.")
+        raise Unidentified(f"The terms have {n_linear} coefficients; the limit is {_MAX_LINEAR_CELLS}. Use fewer.")
     return Plan(design, survey, tuple(notes))
 
 
@@ -137,9 +137,10 @@ def _make_axis(column: Column, survey: Survey, count: int, natural: bool) -> Axi
         return place_knots(column.name, column.unit, sample[~np.isnan(sample)], count, natural=natural)
     codes = np.array(sorted(extent.codes), float)
     if len(codes) > count:
-        raise InputError(
+        raise Unidentified(
             f"Term {column.name!r} has {len(codes)} levels. The limit is {CURVE_KNOTS}, and {SURFACE_KNOTS} "
-            "in an interaction. Merge the rare levels, or use same()."
+            "in an interaction. Merge the rare levels, or use same().",
+            [column.name],
         )
     levels = tuple(column.levels[int(code)] for code in codes)
     counts = (survey.sample[column.name][0, :, None] == codes).sum(axis=0)

@@ -1,14 +1,15 @@
 """The first pass over the shards: the range of each input, what is missing, the clusters and a sample."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.errors import InputError, Unidentified
 from remscale.features.arrays import Floats, distinct
+from remscale.model.clustering.groupings import Identities
 from remscale.model.design.effects import Linear
 from remscale.model.passes import read_inputs, real_members, scramble, take_readers
 from remscale.pipeline.resources import Resources
@@ -63,7 +64,12 @@ class Survey:
     sample: dict[str, Floats]  # (2, events): the case and the first control, of events chosen by their id
     n_controls: int
     clusters: NDArray[np.int64] | None  # ascending; None if there are more than MAX_CLUSTERS
-    sender_is_chosen: bool  # clusters are the cases' senders, and controls have other senders
+    identities: Identities  # of the sample's cases
+
+    @property
+    def cases(self) -> dict[str, Floats]:
+        """The sample's cases."""
+        return {name: values[0] for name, values in self.sample.items()}
 
     @property
     def controls(self) -> dict[str, Floats]:
@@ -76,41 +82,57 @@ class Survey:
 
 
 def take_survey(shards: Shards, inputs: Sequence[str], resources: Resources) -> Survey:
-    """Read all events once."""
+    """Read all events once. Where the shards have a reference, whatever describes the controls comes from that."""
+    survey = _read(shards, inputs, resources)
+    if not (reference := shards.reference):
+        return survey
+    at_risk, extents = _read(reference, inputs, resources), {}
+    for name, own in survey.extents.items():
+        both = own.merge(uniform := at_risk.extents[name])
+        extents[name] = replace(own, low=both.low, high=both.high, missing_controls=uniform.missing_controls)
+    return replace(survey, extents=extents, sample=at_risk.sample, n_controls=at_risk.n_controls)
+
+
+def _read(shards: Shards, inputs: Sequence[str], resources: Resources) -> Survey:
     if not shards.n_events or shards.members < 2:
         raise InputError("The shards hold no event with a control. Widen the study's period or filters.")
     categorical = {column.name for column in shards.columns if column.levels is not None}
     threshold = np.uint64(min(2**64 - 1, 2**64 * SAMPLE_EVENTS // shards.n_events))
 
-    def look(group: RowGroup) -> tuple[dict[str, Extent], dict[str, Floats], int, NDArray[np.int64]]:
+    def look(group: RowGroup) -> tuple[dict[str, Extent], dict[str, Floats], int, NDArray[np.int64], Identities]:
         arrays = read_inputs(shards, group, inputs, ["event", "cluster", "n_members"])
         n_members, cluster = arrays["n_members"], arrays["cluster"]
+        sender, receiver = (shards.read_cases(group, end) for end in ("sender", "receiver"))
         chosen = np.flatnonzero((scramble(arrays["event"]) <= threshold) & (n_members > 1))
         return (
             {name: _measure(name, arrays[name], n_members, name in categorical) for name in inputs},
             {name: arrays[name][:2, chosen].astype(np.float64) for name in inputs},
             int(n_members.sum(dtype=np.int64)) - group.n_events,
             cluster[np.r_[True, cluster[1:] != cluster[:-1]]],
+            Identities(sender[chosen], receiver[chosen], cluster[chosen]),
         )
 
     extents: dict[str, Extent] = {}
-    samples, n_controls = [], 0
+    samples, cases, n_controls = [], [], 0
     clusters: NDArray[np.int64] | None = np.zeros(0, np.int64)
     with progress("Surveying", len(shards.groups)) as advance:
-        for found, sample, controls, seen in take_readers(shards, len(inputs), Budget(resources)).stream(
+        for found, sample, controls, seen, identities in take_readers(shards, len(inputs), Budget(resources)).stream(
             look, shards.groups
         ):
             extents = {name: extents[name].merge(new) if extents else new for name, new in found.items()}
             samples.append(sample)
+            cases.append(identities)
             n_controls += controls
             if clusters is not None:
                 merged = distinct(np.concatenate([clusters, seen]))
                 clusters = merged if len(merged) <= MAX_CLUSTERS else None
             advance(1)
     if not n_controls:
-        raise InputError("No event has a control: every risk set holds its case alone. Check the entry times.")
+        raise Unidentified("No event has a control: every risk set holds its case alone. Check the entry times.")
     sample = {name: np.concatenate([part[name] for part in samples], axis=1) for name in inputs}
-    return Survey(extents, sample, n_controls, clusters, _sender_is_chosen(shards))
+    return Survey(
+        extents, sample, n_controls, clusters, Identities._make(map(np.concatenate, zip(*cases, strict=True)))
+    )
 
 
 def _measure(name: str, values: NDArray[Any], n_members: NDArray[np.int16], categorical: bool) -> Extent:
@@ -132,13 +154,3 @@ def _measure(name: str, values: NDArray[Any], n_members: NDArray[np.int16], cate
     codes = (frozenset(np.unique(own[~np.isnan(own)]).tolist()) for own in groups)
     above, below = bool((values[1:] > values[0]).any()), bool((values[1:] < values[0]).any())
     return Extent(low, high, cases, controls, above, below, partly, *codes)
-
-
-def _sender_is_chosen(shards: Shards) -> bool:
-    arrays = shards.read(max(shards.groups, key=lambda group: group.n_events), ["sender", "cluster"])
-    sender, cluster = arrays["sender"], arrays["cluster"]
-    if len(sender) < 2 or (sender[1:] == sender[0]).all():
-        return False
-    # An event's cluster then says who the case is, if each sender has one cluster.
-    order = np.argsort(sender[0])
-    return not ((np.diff(sender[0][order]) == 0) & (np.diff(cluster[order]) != 0)).any()

@@ -148,20 +148,10 @@ def softmax(score: Floats, weight: Floats) -> float:
 
 
 @allocating_kernel
-def scatter(positions: Positions, n_curves: int, amount: Floats, row: Codes, out: Floats) -> None:
-    """The transpose of ``gather``: add ``amount`` to the cells of ``out[row[event]]``, or of ``out[0]``."""
+def scatter(positions: Positions, n_curves: int, amount: Floats, out: Floats) -> None:
+    """The transpose of ``gather``: add ``amount`` to the cells of ``out``."""
     members, events = amount.shape
-    # With rows, events come outermost: neighbours often share a cluster, whose row then stays in the cache.
-    for event in range(row.size):
-        cells = out[row[event]]
-        for curve in range(n_curves):
-            for member in range(members):
-                position = uint64(positions[curve, member, event])
-                cell = uint64(curve * CURVE_CELLS) + (position >> uint64(8))
-                upper = amount[member, event] * np.int32(position & uint64(255)) / 256
-                cells[cell] += amount[member, event] - upper
-                cells[cell + uint64(1)] += upper
-    for curve in range(0 if row.size else n_curves):
+    for curve in range(n_curves):
         first = curve * CURVE_CELLS
         # Four sets of sums, so that a run of equal values does not wait on one cell.
         moments = np.zeros((4, CURVE_CELLS, 2))
@@ -172,21 +162,20 @@ def scatter(positions: Positions, n_curves: int, amount: Floats, row: Codes, out
             moments[lane, below, 1] += flat[i] * np.int32(at[i] & 255)
         for copy in range(4):
             for knot in range(CURVE_CELLS - 1):
-                out[0, first + knot] += moments[copy, knot, 0] - moments[copy, knot, 1] / 256
-                out[0, first + knot + 1] += moments[copy, knot, 1] / 256
+                out[first + knot] += moments[copy, knot, 0] - moments[copy, knot, 1] / 256
+                out[first + knot + 1] += moments[copy, knot, 1] / 256
     for surface in range((len(positions) - n_curves) // 2):
         first = n_curves * CURVE_CELLS + surface * SURFACE_SIDE**2
         rows, columns = positions[n_curves + 2 * surface], positions[n_curves + 2 * surface + 1]
         for member in range(members):
             for event in range(events):
-                target = row[event] if row.size else 0
                 corner = first + (rows[member, event] >> 8) * SURFACE_SIDE + (columns[member, event] >> 8)
                 far = amount[member, event] * ((rows[member, event] & 255) / 256)
                 near, across = amount[member, event] - far, (columns[member, event] & 255) / 256
-                out[target, corner] += near * (1 - across)
-                out[target, corner + 1] += near * across
-                out[target, corner + SURFACE_SIDE] += far * (1 - across)
-                out[target, corner + SURFACE_SIDE + 1] += far * across
+                out[corner] += near * (1 - across)
+                out[corner + 1] += near * across
+                out[corner + SURFACE_SIDE] += far * (1 - across)
+                out[corner + SURFACE_SIDE + 1] += far * across
 
 
 @kernel

@@ -30,11 +30,14 @@ from remscale.model.estimators.penalised import Solution, maximise_penalised
 from remscale.model.estimators.smoothing import Prior
 from remscale.model.likelihood.problem import SampledProblem
 
-_STIFFEST = 10  # for Adam, no pattern is penalised more than this many times its information
+# No pattern is penalised more than this many times its information. Adam cannot follow a stiffer valley. Newton's
+# method can, but a network that has to be quite straight in one stretch then gives up its fit in another.
+_STIFFEST, _STIFFEST_SOLVED = 10, 100
 # The prior standard deviation of an output weight. Without one they reach a million, and the network can be neither
 # run in single precision nor trained further. At 3, the curves of the public patent sample move by a third of their
 # bands' half-width; from 10 on, by under a tenth.
 _OUTPUT_SD = 20.0
+_BATCH_MEMBERS = 2**16  # with many controls an event tells more, so fewer make a batch
 _NEGLIGIBLE = 1e-3  # a pattern that such a weight would make no larger than this is left out
 
 
@@ -61,7 +64,7 @@ def fit_hybrid(
         if part.effect.is_smooth
     }
     losses = _shape_hidden_layers(network, problem, settings, splines, roots, earlier, checkpoint)
-    end = _solve_outputs(network, problem, settings, splines, roots)
+    end = _solve_outputs(network, problem, settings, splines, _capped(problem, splines, roots, _STIFFEST_SOLVED))
     _set_plain(network, problem, plain, end)
     return replace(
         first,
@@ -99,6 +102,7 @@ def _shape_hidden_layers(
     # More data supports finer curves, which take longer to learn and need more knots. On the steps of
     # `benchmarks.mgcv`, half as many Adam steps lose 30 in log-likelihood, and none lose 200.
     n_steps, batch_size = int(np.clip(5 * n_events**0.25, 50, 300)), int(np.clip(n_events // 64, 2**13, 2**14))
+    batch_size = min(batch_size, max(2**10, _BATCH_MEMBERS // problem.likelihood.cache.shards.members))
     resolution: int | None = int(10 * n_events**0.2)
     if settings.is_regularised:  # Adam then has the last word
         n_steps, batch_size, resolution = max(600, 5 * n_steps), int(np.clip(n_events // 16, 2**13, 2**17)), None
@@ -108,11 +112,9 @@ def _shape_hidden_layers(
             for part in network.smooth_parts:
                 part.perceptrons.weights[-1].data.zero_()
 
-    information = cell_information(design, splines.pairs)
     grids = [design.cells_of(effect).start + effect.grid_cells() for effect in design.smooth]
-    softened = [
-        _soften(roots[effect.label], information[grid]) for effect, grid in zip(design.smooth, grids, strict=True)
-    ]
+    capped = _capped(problem, splines, roots, _STIFFEST)
+    softened = [capped[effect.label].T @ capped[effect.label] for effect in design.smooth]
     cells = torch.tensor(stack_padded(grids), device=network.knots.device)
     stiffness = torch.tensor(stack_padded(softened) / n_events, dtype=torch.float32, device=cells.device)
 
@@ -125,10 +127,15 @@ def _shape_hidden_layers(
     return train(network, problem, settings, dataset, n_steps, checkpoint, roughness=roughness, resolution=resolution)
 
 
-def _soften(root: Floats, information: Floats) -> Floats:
-    """Give the penalty matrix with its largest eigenvalues capped: Adam cannot follow a stiff valley."""
-    _, sizes, patterns = np.linalg.svd(root, full_matrices=False)
-    return (patterns.T * np.minimum(sizes**2, _STIFFEST * information.mean())) @ patterns
+def _capped(problem: SampledProblem, splines: Solution, roots: dict[str, Floats], most: float) -> dict[str, Floats]:
+    """Give roots of the penalties in which no pattern is stiffer than ``most`` times a knot's mean information."""
+    design, capped = problem.design, {}
+    information = cell_information(design, splines.pairs)
+    for effect in design.smooth:
+        _, sizes, patterns = np.linalg.svd(roots[effect.label], full_matrices=False)
+        mean = information[design.cells_of(effect)][effect.grid_cells()].mean()
+        capped[effect.label] = np.minimum(sizes, np.sqrt(most * mean))[:, None] * patterns
+    return capped
 
 
 @torch.no_grad()

@@ -29,8 +29,8 @@ class Quadratic:
     def of(cls, splines: Solution) -> "Quadratic":
         basis, prior = splines.basis, splines.penalty.copy()
         for part, span, own in zip(basis.parts, basis.spans, splines.priors, strict=True):
-            prior[span, span] = band_penalty(part, own, splines.information[span, span])
-        dispersion = np.repeat([own.dispersion for own in splines.priors], [len(part.fixed) for part in basis.parts])
+            prior[span, span] = band_penalty(part, own, splines.information[span, span], splines.coefficients[span])
+        dispersion = np.concatenate([np.full(len(own.penalty), own.dispersion * own.relief) for own in splines.priors])
         return cls(
             basis, splines.coefficients, splines.log_likelihood, splines.information, splines.penalty, prior, dispersion
         )

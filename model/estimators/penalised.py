@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.errors import Unidentified
 from remscale.features.arrays import Floats
 from remscale.model.design.effects import Tabulated
 from remscale.model.estimators.basis import Basis
@@ -106,7 +106,7 @@ def maximise_penalised(
             information, drawn_at = information_matrix(basis, pairs, workers), moved
             diagonal = cell_information(design, pairs)
         previous = decrement
-    raise InputError(
+    raise Unidentified(
         f"The fit did not converge. Look for terms among {', '.join(t.label for t in design.effects)} that "
         "separate cases from controls or nearly repeat each other, and remove them."
     )

@@ -21,6 +21,9 @@ _WINDOW = 0.05  # of the local prior: a standard deviation, as a share of the cu
 _PULL = 0.1  # degrees of freedom that hold a local strength to the curve's own
 _LOCAL_COST = 3.0  # log marginal likelihood by which the local prior must win, having more to adjust
 _BAND_FLOOR = 0.1  # of a curve's information on curvature
+# With these two, bands hold a count's curve where it levels off in the last 1% of the data. They were set on the
+# "plateau" of `benchmarks.band_coverage`, whose tail is covered 60% of the time without them.
+_HIDDEN, _TURNS = 0.05, 10.0
 _BAND_DOUBT = 0.3  # the smooth prior is sure of its cut-off, and curves are seldom equally smooth all along
 _ITERATIONS = 25  # at most, for each Newton step; the next step goes on from there
 _SETTLED = 0.02  # change in degrees of freedom
@@ -37,6 +40,7 @@ class Prior:
     factor: Floats | float = 1.0  # of the local prior, over the even one
     is_local: bool = False
     dispersion: float = 1.0  # by which correlation within clusters multiplies the variance of its score
+    relief: Floats | float = 1.0  # by coefficient: its own dispersion over that, where it is less
 
 
 def join_penalties(basis: Basis, priors: tuple[Prior, ...]) -> Floats:
@@ -66,12 +70,13 @@ def update_priors(basis: Basis, priors: tuple[Prior, ...], information: Floats, 
             scale = prior.dispersion
             evidence = _Evidence((precision - prior.penalty) / scale, precision @ estimate[span] / scale)
             chosen = _choose(part, evidence, prior)
-            prior = replace(chosen, penalty=chosen.penalty * scale, dispersion=scale)
+            penalty = chosen.penalty * scale * np.sqrt(np.multiply.outer(prior.relief, prior.relief))
+            prior = replace(chosen, penalty=penalty, dispersion=scale, relief=prior.relief)
         updated.append(prior)
     return tuple(updated)
 
 
-def band_penalty(part: EffectBasis, prior: Prior, information: Floats) -> Floats:
+def band_penalty(part: EffectBasis, prior: Prior, information: Floats, coefficients: Floats) -> Floats:
     """Loosen a penalty for drawing bands. A slope or a curvature shrunk to nothing is no surer for that."""
     penalty, n_breakpoints = prior.penalty.copy(), len(part.breakpoints)
     if part.shapes.size and not part.effect.trendless:
@@ -83,6 +88,11 @@ def band_penalty(part: EffectBasis, prior: Prior, information: Floats) -> Floats
         # Add the prior variance under which a curve would keep about one degree of freedom beyond its slope.
         breakpoints, lengths = slice(n_breakpoints), part.shapes[:n_breakpoints, 0]
         floor = _BAND_FLOOR * (np.diag(information)[breakpoints] / lengths).sum() * lengths + _WEAKEST
+        # In a sparse tail, a curve may bend as much as the data there could hide, up to losing its whole slope.
+        places = part.effect.axes[0].places
+        squared_slope = (np.diff(part.matrix[: places.size] @ coefficients) ** 2 / np.diff(places)).sum()
+        hidden = _HIDDEN * n_breakpoints * np.diag(information)[breakpoints]
+        floor = np.minimum(floor, np.maximum(hidden, lengths / (_TURNS * squared_slope + _WEAKEST)))
         penalty[breakpoints, breakpoints] = np.diag(floor) - invert(
             penalty[breakpoints, breakpoints] + np.diag(floor)
         ) * np.outer(floor, floor)

@@ -5,21 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from remscale.features.arrays import Floats
+from remscale.model.clustering.sampled import FULL_WORK, sampled_middle
 from remscale.model.design.cells import CURVE_KNOTS
 from remscale.model.design.table import Design
 from remscale.model.estimators.basis import Basis, spline_basis
 from remscale.model.estimators.information import cell_information, information_matrix
 from remscale.model.estimators.penalised import Solution, draw_pairs, maximise_penalised
 from remscale.model.estimators.smoothing import Prior
-from remscale.model.likelihood.cpu import Likelihood
 from remscale.model.likelihood.problem import SampledProblem
 from remscale.model.likelihood.sets import MemberPairs
 from remscale.model.newton import invert, screen_terms
+from remscale.model.variance import quadratic_form
 
-FEW_CLUSTERS = 30  # a variance from fewer has a standard error of over a quarter
 _NEAR = 5.0  # a squared distance in standard errors, far less than that between a pilot and the whole
-_POOLS = 512  # of clusters, enough to measure a variance to 6%
-_OVERDISPERSED = 1.2  # three of those standard errors above 1
+_OVERDISPERSED = 1.2  # less may be the noise of the estimate
+_STRONGLY_DISPERSED = 4.0
+_WINDOW = 0.1  # over which the dispersion along a curve is averaged: a standard deviation, as a share of its length
 _NEARLY_COLLINEAR = 500  # variance inflation
 
 
@@ -36,45 +37,54 @@ def fit_spline(problem: SampledProblem, start: Floats | None = None) -> tuple[So
         # A share of the events brings the fit near enough for a few passes over them all to finish it.
         pairs = draw_pairs(pilot, table, expected * share)
         rough = maximise_penalised(pilot, _steadied(basis), np.zeros(basis.size), pairs, tolerance=_NEAR)
-        table, priors = rough.table, _with_dispersion(pilot, rough, 1.0) or rough.priors
+        table, priors = rough.table, _with_dispersion(problem, rough, share) or rough.priors
         expected = cell_information(design, rough.pairs) / share
     pairs = draw_pairs(likelihood, table, expected)
     screened, notes = _screen(basis, pairs)
     priors = priors if screened.size == basis.size else None
-    first = maximise_penalised(likelihood, screened, screened.project(table, totals), pairs, priors)
-    if priors:  # the pilot has measured the dispersion
-        return first, notes
-    priors = _with_dispersion(pilot or likelihood, first, share)
-    if priors is None:
-        return first, notes
-    second = maximise_penalised(likelihood, screened, first.coefficients, first.pairs, priors)
-    return replace(second, trace=first.trace + second.trace), notes
+    solution = maximise_penalised(likelihood, screened, screened.project(table, totals), pairs, priors)
+    # A curve that traces single nodes leaves them no residuals, so a large dispersion is measured again without that.
+    for measured in range(0 if priors is None else 1, 2):
+        if measured and max(prior.dispersion for prior in solution.priors) < _STRONGLY_DISPERSED:
+            break
+        if priors := _with_dispersion(problem, solution, 1.0):
+            again = maximise_penalised(likelihood, screened, solution.coefficients, solution.pairs, priors)
+            solution = replace(again, trace=solution.trace + again.trace)
+    return solution, notes
 
 
-def _with_dispersion(likelihood: Likelihood, solution: Solution, share: float) -> tuple[Prior, ...] | None:
-    """Measure how far clustering inflates each term's variance, on a ``share`` of the solution's events.
+def _with_dispersion(problem: SampledProblem, solution: Solution, share: float) -> tuple[Prior, ...] | None:
+    """Measure how far clustering inflates each term's variance, near a solution for a ``share`` of the events.
 
     Taken as independent, correlated events would pass for detail in a curve. None: they are not correlated.
     """
-    clusters, basis = likelihood.clusters, solution.basis
-    if clusters.by_event or clusters.count < FEW_CLUSTERS:
+    groupings, basis = problem.groupings, solution.basis
+    if groupings is None or not groupings.names or not problem.design.smooth:
         return None
-    scores = basis.pull_back(likelihood.cluster_scores(solution.table, min(clusters.count, _POOLS)))
+    inverse = invert(solution.information + solution.penalty) * share
+    middle = sampled_middle(problem.likelihood, groupings, basis, solution.table, inverse, FULL_WORK // 24) * share
     priors = []
-    for prior, span in zip(solution.priors, basis.spans, strict=True):
+    for part, prior, span in zip(basis.parts, solution.priors, basis.spans, strict=True):
         information = solution.information[span, span]
         inverse = invert(information + prior.penalty)
-        found = ((scores[:, span] @ inverse) * scores[:, span]).sum() / share
-        ratio = found / max((inverse * information).sum(), 1e-300)
-        priors.append(replace(prior, dispersion=float(ratio) if ratio > _OVERDISPERSED else 1.0))
+        ratio = (inverse * middle[span, span]).sum() / max((inverse * information).sum(), 1e-300)
+        relief = np.ones(len(information))
+        if ratio > _STRONGLY_DISPERSED and part.breakpoints.size:
+            # Dispersion is low where nodes pass quickly, as at low counts, and there a curve may keep its detail.
+            found, expected = (
+                quadratic_form(inverse, own)[: part.breakpoints.size] for own in (middle[span, span], information)
+            )
+            window = np.exp(-0.5 * (np.subtract.outer(part.breakpoints, part.breakpoints) / _WINDOW) ** 2)
+            relief[: len(window)] = np.clip(window @ found / (window @ expected + 1e-300), 1, ratio) / ratio
+        priors.append(replace(prior, dispersion=float(ratio) if ratio > _OVERDISPERSED else 1.0, relief=relief))
     return tuple(priors) if any(prior.dispersion > 1 for prior in priors) else None
 
 
 def _expected_information(problem: SampledProblem) -> Floats:
     """Guess the information in each cell when there are no effects."""
-    design, sample, n_events = problem.design, problem.survey.sample, problem.likelihood.n_events
+    design, n_events = problem.design, problem.likelihood.n_events
     expected = problem.totals * n_events / problem.survey.n_controls / 2
-    cases, members = {name: values[0] for name, values in sample.items()}, 1 + problem.survey.n_controls / n_events
+    cases, members = problem.survey.cases, problem.likelihood.cache.shards.members
     for effect in design.tabulated:
         # A value that cases often have may be unknown among the controls.
         share = effect.count_by_knot(cases) / max(len(cases[design.inputs[0]]), 1)

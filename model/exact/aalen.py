@@ -10,6 +10,7 @@ from remscale.model.exact.problem import ExactProblem
 from remscale.model.newton import screen_terms
 
 _RANK = 1e-10  # a pivot below this share of its column's largest sum of squares so far is rounding noise
+_INDEPENDENT = "Errors and bands take events as independent. Where they share nodes or pairs, both are too narrow."
 _BANDWIDTH_SHARE = 0.1  # of the modelled period
 
 
@@ -59,7 +60,7 @@ def fit_aalen(problem: ExactProblem, bandwidth: float | None) -> AalenFit:
         times_skipped=skipped,
         bandwidth=bandwidth or _BANDWIDTH_SHARE * float(np.ptp(groups.times)) or 1.0,
         dated=problem.risk.history.facts.clock.dated,
-        notes=problem.notes() + notes,
+        notes=[*problem.notes(), *notes, _INDEPENDENT],
     )
     return AalenFit(problem.design, report, times=groups.times, increments=increments, variances=variances)
 

@@ -1,18 +1,19 @@
 """Fitted Cox and Aalen models. Reading one needs neither the data nor Numba."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from remscale.data_specs.errors import InputError
 from remscale.data_specs.formula import TIME
 from remscale.data_specs.summaries import Z95, AalenSummary, CoxSummary, ExactSummary
 from remscale.features.arrays import Floats, Values
 from remscale.model.archive import Arrays
 from remscale.model.fit import Fit
 from remscale.model.linear_design import LinearDesign, Product
-from remscale.model.variance import Variance
+from remscale.model.variance import Contrast, Variance
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -75,7 +76,7 @@ class CoxFit(_ExactFit):
 
     @property
     def variance(self) -> Variance:
-        return Variance(self.covariance, self.clustered if self.clustered.size else None, self.report.clusters)
+        return Variance(self.covariance, self.clustered if self.clustered.size else None, self.report.cluster_freedom)
 
     @property
     def _shown(self) -> list[int]:
@@ -94,11 +95,32 @@ class CoxFit(_ExactFit):
         """Give the log relative rate, from one array of values by column name."""
         return self.estimate @ self.design.matrix_of(values, time)
 
+    def main_effects(self) -> list[str]:
+        return [own.label for own in self.design.products if len(own.factors) == 1 and len(own.factors[0].stored) == 1]
+
+    def contrast(self, label: str, start: Floats, end: Floats) -> Contrast:
+        rows = np.zeros((start.size, self.estimate.size))
+        for product, columns in zip(self.design.products, self.design.rows, strict=True):
+            if product.label == label:
+                rows[:, columns] = (product.columns({label: end[None]}) - product.columns({label: start[None]})).T
+        estimate, margin = rows @ self.estimate, self.variance.margin(rows)
+        return Contrast(estimate, self.variance.error(rows), estimate - margin, estimate + margin)
+
+    def anchored(self, anchors: Mapping[str, float]) -> Self:
+        centre = self.centre.copy()
+        for label, anchor in anchors.items():
+            if label not in self.design.names:
+                raise InputError(f"The levels of {label!r} have a line each, which cannot be anchored. Use a contrast.")
+            centre[self.design.names.index(label)] = anchor
+        return replace(self, centre=centre)
+
     def figure(self) -> "Figure":
         """Draw the coefficients with their 95% intervals."""
         from remscale.model.plots.exact import draw_cox
 
-        return draw_cox(self.report, self.spread[self._shown])
+        return draw_cox(
+            self.report, self.spread[self._shown], self.variance.margin(np.eye(len(self.estimate))[self._shown])
+        )
 
 
 @dataclass(frozen=True, eq=False)

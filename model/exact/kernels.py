@@ -16,7 +16,7 @@ from remscale.features.arrays import Flags, Floats, Ints, Nodes
 from remscale.pipeline.runtime.compiled import inline_kernel, kernel, summing_kernel
 
 SENDER, RECEIVER, PAIR = 0, 1, 2
-_SHRUNK = 1e-3  # so a running sum loses three digits at most
+SHRUNK = 1e-3  # so a running sum loses three digits at most
 _EXTREME = 1e60  # a node's weight beyond this, or a side's total below its inverse, calls for a new shift
 
 
@@ -127,7 +127,7 @@ def _make_line(layout: SlotLayout, state: PassState, side: int, node: int) -> No
     for j in range(n_pair):
         for k in range(size):
             rows[n_shared + j, k] = cells[k, 1 + j]
-    cancels = total < _SHRUNK * whole[0, 0]
+    cancels = total < SHRUNK * whole[0, 0]
     if cancels:  # sum the partners without slots afresh, by hiding the others for a moment
         for k in range(size):
             partner = layout.partner[side, first + k]
@@ -254,12 +254,12 @@ def _take_step(layout: SlotLayout, state: PassState, log: Updates, step: int, pa
                     _add_line(layout, state, side, node, weight, state.moments[PAIR])
                 _add_node(layout, state, side, node, weight)
                 state.peak[side] = max(state.peak[side], state.moments[side, 0, 0])
-                if state.moments[side, 0, 0] < _SHRUNK * state.peak[side]:
+                if state.moments[side, 0, 0] < SHRUNK * state.peak[side]:
                     _sum_side(layout, state, side)
         state.peak[PAIR] = max(state.peak[PAIR], state.moments[PAIR, 0, 0])
         first = stop
     faint = min(state.peak[SENDER] if pairs else 1.0, state.peak[RECEIVER]) < 1 / _EXTREME
-    if afresh or faint or state.moments[PAIR, 0, 0] < _SHRUNK * state.peak[PAIR]:
+    if afresh or faint or state.moments[PAIR, 0, 0] < SHRUNK * state.peak[PAIR]:
         _rebuild(layout, state, pairs)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from remscale.features.arrays import Floats, offsets_of, pair_code, run_starts
+from remscale.features.arrays import Floats, Ints, offsets_of, pair_code, run_starts, split_code
 from remscale.features.grouping import group_by
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.terms import Term
@@ -18,6 +18,7 @@ from remscale.features.terms.base import TooManyChanges
 from remscale.features.whole_sets.change_log import ChangeLog
 from remscale.features.whole_sets.sweep import TiedCases, WholeSets
 from remscale.model.exact import kernels
+from remscale.model.exact.expected_kernels import Sums, Watched, fill_sums
 from remscale.model.linear_design import LinearDesign
 from remscale.pipeline.runtime.executor import Threads
 
@@ -33,6 +34,14 @@ class Moments(NamedTuple):
     groups: slice
     matrix: Floats
     log_scale: Floats
+
+
+class Expected(NamedTuple):
+    """Sums, over all risk sets, of the expected events, and then of those times each column less its mean."""
+
+    of_senders: Floats
+    of_receivers: Floats
+    of_pairs: Floats  # those that were asked for
 
 
 def _batches(groups: TiedCases, width: int, at_least: int = 1) -> Iterator[Moments]:
@@ -52,7 +61,7 @@ class SweptMoments:
         self, risk: RiskSet, terms: Mapping[str, Term], design: LinearDesign, groups: TiedCases, origin: Floats
     ) -> None:
         self._sets = WholeSets(risk, terms, groups.times)
-        self._design, self._origin = design, origin
+        self._design, self._origin, self._n_nodes = design, origin, risk.history.n_nodes
 
     def __call__(self, coefficients: Floats, groups: TiedCases) -> Iterator[Moments]:
         shifted = np.flatnonzero(self._origin)
@@ -70,6 +79,30 @@ class SweptMoments:
                     batch.matrix[place] += rows @ rows.T
                     batch.log_scale[place] = scale
             yield batch
+
+    def expected(
+        self, coefficients: Floats, groups: TiedCases, log_hazard: Floats, means: Floats, pairs: Ints
+    ) -> Expected:
+        """Sum by node, and for the ``pairs`` with these ascending codes. The other arrays are by group."""
+        n_rows = 1 + coefficients.size
+        of_nodes, of_pairs = np.zeros((2, n_rows, self._n_nodes)), np.zeros((n_rows, pairs.size))
+        for step, sender, scale, mean in zip(groups.step, groups.sender, log_hazard, means, strict=True):
+            for block in self._sets.blocks(step, sender):
+                rows = self._design.matrix(block.statistics, groups.times[step], lead=1)
+                rows[1:] -= (self._origin + mean)[:, None]
+                rows[:, ~block.allowed] = 0
+                rows *= np.exp(np.where(block.allowed, coefficients @ rows[1:] + (coefficients @ mean + scale), 0.0))
+                width = int(np.searchsorted(block.sender, block.sender[0], "right"))
+                grid = rows.reshape(len(rows), -1, width)
+                of_nodes[0][:, block.sender[::width]] += grid.sum(axis=2)
+                for total, row in zip(of_nodes[1], grid.sum(axis=1), strict=True):
+                    total[block.receiver[:width]] += row
+                codes = pair_code(block.sender, block.receiver)
+                inside = np.arange(*np.searchsorted(pairs, [codes[0], codes[-1] + 1]))
+                place = np.searchsorted(codes, pairs[inside])
+                found = codes[place] == pairs[inside]
+                of_pairs[:, inside[found]] += rows[:, place[found]]
+        return Expected(of_nodes[0].T, of_nodes[1].T, of_pairs.T)
 
 
 class CarriedMoments:
@@ -145,6 +178,39 @@ class CarriedMoments:
         return Threads(self._workers if threaded else 0).stream(
             fill, _batches(groups, width, n_batches if threaded else 1)
         )
+
+    def expected(
+        self, coefficients: Floats, groups: TiedCases, log_hazard: Floats, means: Floats, pairs: Ints
+    ) -> Expected:
+        """Do what ``SweptMoments.expected`` does."""
+        layout, width, order = self._layout, self._column.size, np.argsort(self._column)
+        n_nodes, slots = layout.line_offsets.shape[1] - 1, pair_code(*layout.ends)
+        place = np.searchsorted(pairs, slots).clip(max=pairs.size - 1)
+        row = np.where(pairs[place] == slots, place, -1)
+        others = np.setdiff1d(np.arange(pairs.size), row[row >= 0], assume_unique=True)
+        ends = np.hstack([layout.ends, split_code(pairs[others])])
+        offsets, lines = map(np.stack, zip(*(group_by(end, n_nodes) for end in ends), strict=True))
+        sums = Sums(
+            node=np.zeros((n_nodes, layout.bounds[kernels.PAIR])),
+            live=np.zeros((2, n_nodes), bool),
+            weight=np.zeros((2, n_nodes)),
+            cell=np.zeros((ends.shape[1], 1 + width - layout.bounds[kernels.PAIR])),
+            closed=np.zeros(ends.shape[1], bool),
+            sides=np.zeros((2, width)),
+            running=np.zeros((3, groups.step.size + 1, width)),
+            settled=np.zeros((2, n_nodes), np.int32),
+            pair_settled=np.zeros(ends.shape[1], np.int32),
+            of_nodes=np.zeros((2, n_nodes, width)),
+            of_pairs=np.zeros((pairs.size, width)),
+        )
+        sums.cell[:, 0], watched = 1, Watched(ends, offsets, lines, np.r_[row, others])
+        fill_sums(
+            layout.bounds, np.r_[0.0, coefficients][order], self._log, watched, sums,
+            groups.step, groups.sender, np.exp(log_hazard), np.c_[np.ones(len(means)), means].take(order, axis=1),
+        )  # fmt: skip
+        if groups.sender[0] >= 0:
+            sums.of_nodes[kernels.SENDER] = 0
+        return Expected(*(own[:, self._column] for own in (*sums.of_nodes, sums.of_pairs)))
 
     def _start(self, coefficients: Floats) -> kernels.PassState:
         layout, width = self._layout, self._column.size

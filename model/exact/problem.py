@@ -48,7 +48,7 @@ class ExactProblem:
                     f"An exact fit takes at most {MAX_EVENTS:,} modelled events, and fewer with over ten "
                     f"coefficients. {_INSTEAD}"
                 )
-        self.cases = cases = Cases._make(map(np.concatenate, zip(*pieces, strict=True)))
+        self.cases = cases = Cases.join(pieces)
         self.groups = groups = TiedCases.of(cases, risk)
         self.history_only = history.events.count - cases.time.size
 
@@ -115,7 +115,7 @@ class ExactProblem:
         if (origin := self.design.time_origin) is not None:
             moment = self.risk.history.facts.clock.spell(origin)
             notes.append(f"In products with time, time counts from {moment}, the median event's.")
-        if self.risk.sample.controls > 1:
+        if (self.risk.sample.controls or 1) > 1:
             notes.append(
                 "This fit uses the whole risk set. `controls` acts on exports and on the evaluation's baseline."
             )

@@ -16,16 +16,13 @@ from remscale.model.likelihood.sets import (
     draw_member_pairs,
     gradient_of,
     join_pairs,
-    residuals,
 )
 from remscale.model.passes import spread_groups
-from remscale.pipeline.runtime.executor import Threads
 from remscale.pipeline.runtime.progress import progress
 
 Output = TypeVar("Output")
 
 _LONG_PASS_EVENTS = 2_000_000  # a pass over fewer takes about a tenth of a second
-_MOST_LANES = 4  # threads that each hold their own scores by cluster
 _PAIRS = 2  # the purpose of the draws of pairs
 
 
@@ -83,9 +80,9 @@ class Likelihood:
         def task(sets: EncodedSets, _: int) -> Floats:
             amount = np.isfinite(sets.offset) * 1.0 if len(sets.offset) else np.ones(sets.positions.shape[1:])
             amount[0] = 0
-            totals = np.zeros((1, self.design.size))
+            totals = np.zeros(self.design.size)
             add_to_cells(self.design, sets, amount, totals)
-            return totals[0]
+            return totals
 
         return sum(self.each("Loading", task), np.zeros(self.design.size))
 
@@ -117,20 +114,3 @@ class Likelihood:
 
     def _generator(self, number: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(_PAIRS, number)))
-
-    def cluster_scores(self, table: Floats, n_rows: int) -> Floats:
-        """Sum the gradient by cluster, with shape (n_rows, cells). Clusters past ``n_rows`` share rows."""
-        lanes = min(self.cache.readers.workers, _MOST_LANES, len(self.parts))
-
-        def lane(first: int) -> Floats:
-            out = np.zeros((n_rows, self.design.size))
-            for (number,) in self.parts[first::lanes]:
-                sets = EncodedSets(**self.cache.read(number))
-                residual = residuals(self.design, sets, table, self.weights)[1]
-                add_to_cells(self.design, sets, residual, out, sets.cluster % np.int32(n_rows))
-            return out
-
-        total, *others = Threads(lanes).stream(lane, range(lanes))
-        for other in others:
-            total += other
-        return total

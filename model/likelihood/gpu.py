@@ -150,24 +150,11 @@ class TorchLikelihood(Likelihood):
             weight = 1.0 if weights is None else weights[cells.sets.cluster].double()
             chance = (weight * (p * (1 - p) * cells.highest_rate(own_rarity)).sum(0)).clamp(max=1)
             kept = torch.bernoulli(chance, generator=self._torch_generator(number)).nonzero()[:, 0]
-            sets = EncodedSets(*(tensor[..., kept].contiguous().cpu().numpy() for tensor in cells.sets))
-            return (
-                sets._replace(positions=sets.positions.view(np.uint16)),
-                (weight / chance)[kept].cpu().numpy(),
-                number,
-            )
+            sets = EncodedSets(*(self.cache.device.get(tensor[..., kept]) for tensor in cells.sets))
+            return sets, (weight / chance)[kept].cpu().numpy(), number
 
         def draw(thinned: tuple[EncodedSets, Floats, int]) -> MemberPairs:
             sets, weight, number = thinned
             return draw_member_pairs(self.design, sets, table, sampling_rate, weight, self._generator(number))
 
         return join_pairs(self.cache.readers.stream(draw, self._each("Fitting", thin)))
-
-    def cluster_scores(self, table: Floats, n_rows: int) -> Floats:
-        own_table, weights = self._tensor(table), self._tensor(self.weights)
-        out = own_table.new_zeros((n_rows, self.design.size))
-        self._each(
-            "Bands",
-            lambda cells, _: cells.add(cells.residuals(own_table, weights)[1], cells.sets.cluster % n_rows, out),
-        )
-        return out.cpu().numpy()

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from remscale.features.arrays import Floats
+from remscale.features.arrays import Flags, Floats
+from remscale.model.clustering.groupings import Groupings
 from remscale.model.design.effects import Effect
 from remscale.model.design.planning import Plan
 from remscale.model.design.survey import Survey
@@ -17,7 +18,9 @@ class SampledProblem:
 
     plan: Plan
     likelihood: Likelihood
-    totals: Floats  # each cell's weight among the controls
+    totals: Floats  # each cell's weight among uniform controls
+    reached: Flags  # the cells of curves and surfaces in which a control of the shards lies
+    groupings: Groupings | None  # None: the model's own variance is used
 
     @property
     def design(self) -> Design:

@@ -17,7 +17,6 @@ from remscale.model.likelihood import pair_kernels
 
 Weights = NDArray[np.uint8]  # how many times each cluster counts
 _UNWEIGHTED = np.zeros(0)
-_ONE_ROW = np.zeros(0, np.int32)
 _MOST_PAIRS = 12  # for one member, however rare its values
 
 
@@ -41,15 +40,12 @@ def probabilities(
     return table_kernels.softmax(score, weight), score
 
 
-def add_to_cells(design: Design, sets: EncodedSets, amount: Floats, out: Floats, row: Any = _ONE_ROW) -> None:
-    """Add each member's ``amount`` to its cells, in the row of ``out`` that belongs to its event."""
+def add_to_cells(design: Design, sets: EncodedSets, amount: Floats, out: Floats) -> None:
+    """Add each member's ``amount`` to its cells."""
     if len(sets.positions):
-        table_kernels.scatter(sets.positions, design.n_curves, amount, row, out)
+        table_kernels.scatter(sets.positions, design.n_curves, amount, out)
     for cell, column in enumerate(sets.linear, design.first_linear):
-        if row.size:
-            np.add.at(out[:, cell], row, (column * amount).sum(0))
-        else:
-            out[0, cell] += np.vdot(column, amount)
+        out[cell] += np.vdot(column, amount)
 
 
 def residuals(design: Design, sets: EncodedSets, table: Floats, weights: Weights | None) -> tuple[float, Floats]:
@@ -64,9 +60,9 @@ def residuals(design: Design, sets: EncodedSets, table: Floats, weights: Weights
 def gradient_of(design: Design, sets: EncodedSets, table: Floats, weights: Weights | None) -> tuple[float, Floats]:
     """Give the log-likelihood of some events, and its gradient in the table."""
     value, residual = residuals(design, sets, table, weights)
-    gradient = np.zeros((1, design.size))
+    gradient = np.zeros(design.size)
     add_to_cells(design, sets, residual, gradient)
-    return value, gradient[0]
+    return value, gradient
 
 
 def draw_member_pairs(

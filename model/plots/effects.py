@@ -11,12 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from remscale.data_specs.formula import TIME
-from remscale.data_specs.summaries import Z95, SampledSummary
+from remscale.data_specs.summaries import SampledSummary, quantile_95
 from remscale.features.arrays import Floats
 from remscale.model.design.effects import BandedEffect, Effect, Linear
+from remscale.model.design.knots import short
 from remscale.model.design.table import Design
 from remscale.model.plots.scales import scale_axis
-from remscale.model.plots.style import ACCENT, GREY, LINE, draw_band, label, panels
+from remscale.model.plots.style import ACCENT, GREY, LINE, describe_clustering, draw_band, label, panels
 
 _EFFECT = "effect on log rate"
 _MAX_LINES = 12  # more linear terms than this share one panel
@@ -24,20 +25,24 @@ _DENSITY_HEIGHT = 0.14  # of a panel
 _DENSITY_BINS = 50
 _WIDEST_BAND = 20  # a wider band runs off its panel
 _BANDS = {
-    "sandwich": "Bands: pointwise 95%, clustered sandwich.",
-    "bootstrap": "Bands: pointwise 95%, bootstrap.",
+    "sandwich": "Bands: pointwise 95%, {}.",
+    "bootstrap": "Bands: pointwise 95%, the wider of the bootstrap's and the sandwich's, {}.",
     "gp": "Bands: Gaussian process over five refits, ±2 sd.",
     "none": "",
 }
 
 
-def draw_effects(design: Design, banded: Mapping[str, BandedEffect], report: SampledSummary) -> Figure:
+def draw_effects(
+    design: Design, banded: Mapping[str, BandedEffect], report: SampledSummary, anchors: Mapping[str, float]
+) -> Figure:
     """Give each term a panel."""
     effects = list(design.effects)
     lines = [effect for effect in design.linear if len(effect.axes) == 1 and not effect.has_levels]
     lines = lines if len(lines) > _MAX_LINES else []
     effects = [effect for effect in effects if effect not in lines]
-    note = ["Effects are centred over the controls, whose density is in grey.", _BANDS[report.bands]]
+    note = [f"{name} is measured from {_spell(design, name, anchor)}." for name, anchor in anchors.items()]
+    note += [f"{'Other effects' if anchors else 'Effects'} are centred over the risk sets, whose density is in grey."]
+    note += [_BANDS[report.bands].format(describe_clustering(report))]
     note += [f"{name} is held to no linear trend, which age carries." for name in report.trendless]
     if not report.convergence.converged:
         note.append(
@@ -54,6 +59,11 @@ def draw_effects(design: Design, banded: Mapping[str, BandedEffect], report: Sam
         if lines:
             _draw_slopes(grid[-1], report, lines)
     return figure
+
+
+def _spell(design: Design, label: str, value: float) -> str:
+    (axis,) = next(effect.axes for effect in design.effects if effect.label == label)
+    return axis.levels[int(np.searchsorted(axis.knots, value))] if axis.levels else short(value)
 
 
 def _without_strays(effect: Effect, banded: BandedEffect) -> tuple[Effect, BandedEffect]:
@@ -101,7 +111,7 @@ def _draw_curve(axes: Axes, effect: Effect, banded: BandedEffect) -> None:
             color=ACCENT,
             linewidth=0.9,
             linestyle="--",
-            label=f"missing ({100 * banded.density[-1]:.3g}% of controls)",
+            label=f"missing ({100 * banded.density[-1]:.3g}% of those at risk)",
         )
         axes.legend(loc="best", handlelength=1.5)
     if size > 1:
@@ -163,7 +173,7 @@ def _draw_slopes(axes: Axes, report: SampledSummary, effects: list[Linear]) -> N
     """Draw many linear terms at once, each as its effect for one standard deviation."""
     rows = [report.coefficients[effect.label] for effect in effects]
     slope = np.array([row.estimate for row in rows], float)
-    margin = Z95 * np.array([max(row.se or 0, row.cluster_se or 0) for row in rows])
+    margin = quantile_95(report.cluster_freedom) * np.array([max(row.se or 0, row.cluster_se or 0) for row in rows])
     scale = np.array([report.importance[effect.label] for effect in effects]) / np.maximum(abs(slope), 1e-300)
     _draw_intervals(axes, slope * scale, (slope - margin) * scale, (slope + margin) * scale)
     scale_axis(axes, replace(effects[0].axes[0], levels=tuple(effect.label for effect in effects)))

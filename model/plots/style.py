@@ -12,6 +12,8 @@ from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from remscale.data_specs.summaries import FitSummary
+
 LINE = "#1b4f8a"
 ACCENT = "#c4501b"
 GREY = "#8a8f98"
@@ -79,3 +81,10 @@ def show_dates(ruler: Axis) -> None:
     locator = AutoDateLocator(minticks=2, maxticks=5)
     ruler.set_major_locator(locator)
     ruler.set_major_formatter(ConciseDateFormatter(locator))
+
+
+def describe_clustering(report: FitSummary) -> str:
+    """Say what a figure's intervals allow for."""
+    if report.clustered_by in ("none", "event"):
+        return "with events taken as independent"
+    return plain(f"clustered by {report.clustered_by}", 200)

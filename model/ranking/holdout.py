@@ -69,11 +69,12 @@ def evaluate(
         if model.kind in EXACT_KINDS:
             fit: Fit = fit_exact(store, vectors, training, model, resources)
         else:
+            from remscale.model.pilot.drawing import draw_shards
             from remscale.model.sampled import fit_sampled
 
-            shards = build_shards(store, vectors, training, statistics, Path(folder), resources)
+            shards = draw_shards(store, vectors, training, model, Path(folder), resources)
             spare = max(resources.memory_bytes // 4, resources.memory_bytes - _HELD_NODE_BYTES * store.n_nodes)
-            fit = fit_sampled(shards, model, replace(resources, memory_bytes=spare))
+            fit = fit_sampled(shards, replace(model, bands="none"), replace(resources, memory_bytes=spare))
         uniformly = replace(training, counter_match=None)
         shards = build_shards(store, vectors, uniformly, statistics, Path(folder), resources)
         logistic = logistic_baseline(shards, model.terms, terms, additive)
@@ -152,7 +153,7 @@ def _draw_cases(risk: RiskSet, split: float, n_events: int, *, least_sets: int, 
     held: list[Cases] = []
     for chunk in risk.history.events.between(split, risk.end):
         cases = select_cases(risk, chunk)
-        cases = Cases._make(map(np.concatenate, zip(*held, cases.take(cases.time >= split), strict=True)))
+        cases = Cases.join([*held, cases.take(cases.time >= split)])
         drawn = lots(cases)
         sets = distinct(drawn)[:most_sets]
         enough = np.r_[np.sort(drawn)[:n_events], sets[:least_sets]].max(initial=0)

@@ -36,6 +36,10 @@ class Sets:
         offsets = np.searchsorted(pairs >> 32, np.arange(len(column) + 1))
         return cls(offsets, pairs.astype(np.int32), tuple(members.dictionary.to_pylist()))
 
+    def firsts(self) -> NDArray[np.int32]:
+        """Give each node's first code, or -1 if it has none."""
+        return np.where(np.diff(self.offsets) > 0, np.append(self.codes, -1)[self.offsets[:-1]], -1).astype(np.int32)
+
 
 class EventStore:
     """One committed state of a store. It is cheap to serialise, and caches nothing."""

@@ -1,7 +1,7 @@
 """The shard format: sampled risk sets in Parquet, in natural units and in time order."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ class SampledSets:
     n_members: NDArray[np.int16]
     sender: NDArray[np.int32]  # node numbers; one row only where all members share the sender
     receiver: NDArray[np.int32]
-    offset: NDArray[np.float64] | None  # None: zero
+    offset: NDArray[Any] | None  # None: zero
     values: dict[str, NDArray[Any]]  # by column name, of any numeric dtype
 
 
@@ -92,11 +92,15 @@ def commit_shards(
     clock: Clock = Clock(),  # noqa: B008 (it is frozen)
     history_only: int,
     other_parts: Iterable[Part] = (),
+    **more: Any,
 ) -> "Shards":
-    """Commit ``shards``, given in time order. ``other_parts`` are the builder's own."""
+    """Commit ``shards``, given in time order. ``other_parts`` are the builder's own.
+
+    ``more`` is further fields of the manifest.
+    """
     names = [part.name for part in shards]
     content = ShardManifest(
-        shards=names, columns=list(columns), members=members, clock=clock, history_only=history_only
+        shards=names, columns=list(columns), members=members, clock=clock, history_only=history_only, **more
     )
     return Shards(folder.commit(key, content, [*shards, *other_parts]))
 
@@ -113,11 +117,18 @@ class RowGroup:
 class Shards:
     """One committed state of a shard folder, which stays readable while later ones are committed."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, manifest: ShardManifest | None = None) -> None:
         self.snapshot = snapshot
-        self.manifest = manifest = ShardManifest.from_json(snapshot.content)
-        self.members, self.columns, self.clock = manifest.members, manifest.columns, manifest.clock
-        sizes = {name: snapshot.parts[name].info["events"] for name in manifest.shards}
+        manifest = manifest or ShardManifest.from_json(snapshot.content)
+        self._describe(manifest, {name: snapshot.parts[name].info["events"] for name in manifest.shards})
+
+    def _describe(self, manifest: ShardManifest, sizes: dict[str, int]) -> None:
+        self.manifest, self.members, self.columns, self.clock = (
+            manifest,
+            manifest.members,
+            manifest.columns,
+            manifest.clock,
+        )
         self.n_events: int = sum(sizes.values())
         self.groups = tuple(
             RowGroup(name, number, min(GROUP_EVENTS, size - first))
@@ -131,6 +142,20 @@ class Shards:
     def open(cls, root: Path | str) -> "Shards":
         return cls(Folder(Path(root), "shards").require())
 
+    @property
+    def reference(self) -> "Shards | None":
+        """Some of the events with uniform controls, where those of the shards are not: a picture of the risk sets."""
+        manifest = self.manifest
+        if not manifest.reference or not manifest.sampling:
+            return None
+        members = 1 + manifest.sampling.reference_controls
+        return Shards(self.snapshot, replace(manifest, shards=manifest.reference, members=members, reference=[]))
+
+    def node_groups(self, attributes: Iterable[str]) -> dict[str, NDArray[np.int32]]:
+        """Number each node's value, for those of the attributes that the shards hold."""
+        parts = self.manifest.node_groups
+        return {name: np.load(self.snapshot.path(parts[name])) for name in attributes if name in parts}
+
     def columns_of(self, statistic: str) -> list[Column]:
         """Find the columns of a statistic, however it is spaced, or one column by its own name."""
         wanted = parse_call(statistic).canonical
@@ -141,8 +166,12 @@ class Shards:
             raise InputError(f"The shards hold no term {statistic!r}. {suggest(statistic, known)}")
         return found
 
-    def read(self, group: RowGroup, names: Sequence[str]) -> dict[str, NDArray[Any]]:
-        """Read fields of a ``SampledSets``, or columns, on the calling thread.
+    def read_cases(self, group: RowGroup, name: str) -> NDArray[Any]:
+        """Read a field or a column of the cases alone."""
+        return self.read(group, [name], members=1)[name][0]
+
+    def read(self, group: RowGroup, names: Sequence[str], members: int | None = None) -> dict[str, NDArray[Any]]:
+        """Read fields of a ``SampledSets``, or columns, on the calling thread: of all members, or of the first few.
 
         Per-event fields have shape (events,) and the others (members, events), in the dtype that is stored.
         ``sender`` may have one row, and ``offset`` has none where it is zero.
@@ -155,7 +184,7 @@ class Shards:
                 spelling = {
                     name: [name]
                     if name in SHARD.names
-                    else [f"{name}#{j}" for j in range(self.members) if f"{name}#{j}" in stored]
+                    else [f"{name}#{j}" for j in range(members or self.members) if f"{name}#{j}" in stored]
                     for name in names
                 }
                 wanted = [column for columns in spelling.values() for column in columns]
@@ -164,3 +193,22 @@ class Shards:
             raise InputError(f"{path} is damaged ({error}). Use `remscale verify`, then `run`.") from None
         arrays = {name: np.array([table[c].to_numpy() for c in spelling[name]]) for name in names}
         return {name: array[0] if name in SHARD.names else array for name, array in arrays.items()}
+
+
+class ShardsInMemory(Shards):
+    """Sampled sets that are never written, as those of a pilot. They have no ``snapshot``."""
+
+    def __init__(self, sets: SampledSets, columns: Sequence[Column], clock: Clock, group_events: int) -> None:
+        self._arrays = {
+            name: getattr(sets, name) for name in (*SHARD.names, "sender", "receiver", "offset")
+        } | sets.values
+        firsts = range(0, sets.time.size, group_events)
+        self._rows = {str(first): slice(first, first + group_events) for first in firsts}
+        manifest = ShardManifest(
+            shards=[], columns=list(columns), members=len(sets.receiver), clock=clock, history_only=0
+        )
+        self._describe(manifest, {name: sets.time[rows].size for name, rows in self._rows.items()})
+
+    def read(self, group: RowGroup, names: Sequence[str], members: int | None = None) -> dict[str, NDArray[Any]]:
+        arrays = {name: self._arrays[name][..., self._rows[group.shard]] for name in names}
+        return {name: np.ascontiguousarray(x[:members] if x.ndim > 1 else x) for name, x in arrays.items()}

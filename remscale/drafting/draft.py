@@ -8,9 +8,9 @@ from typing import Any
 import tomlkit
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.model import Model
 from remscale.data_specs.patents import RELEASES
 from remscale.data_specs.settings.data import Data
-from remscale.data_specs.settings.default_terms import default_terms
 from remscale.data_specs.settings.writing import toml_document, toml_value
 from remscale.drafting.guessing import guess_keys
 from remscale.pipeline.sources.listing import TABLE_SUFFIXES, expand, inner_suffix
@@ -36,7 +36,7 @@ _COMMENTS = {
 _SAMPLE_OFFERS = [
     "start = 2001-01-01  # events in [start, end] are modelled; earlier ones only build history",
     "end = 2010-12-31",
-    "controls = 1  # for each event, where they are sampled",
+    "controls = 10  # for each event; by default, as many as the size of the data allows",
     "seed = 0",
 ]
 _TERMS_OFFER = "terms = [...]  # without this key, the usual ones are fitted"
@@ -78,7 +78,7 @@ def draft_study(source: Path, out: Path, told: dict[str, Any]) -> None:
         write_patent_study(out, relative(source))
         return
     data: dict[str, Any] = {"format": patents or "table", "source": source}
-    model: dict[str, Any] = {"kind": "dream"}
+    model: dict[str, Any] = {"kind": Model().kind}
     offers: list[str] = []
     if not patents:
         if len(paths) > 1:
@@ -94,7 +94,7 @@ def draft_study(source: Path, out: Path, told: dict[str, Any]) -> None:
             guessed |= {"spelling": {"source": own}} if own else {}
         data |= guessed
         if data["format"] == "table" and sum(path.stat().st_size for path in paths) < _TRIAL_BYTES:
-            model = _try_model(data)
+            model = _default_model(data)
 
     if "nodes" not in data and data["format"] != "case-control":
         offers.append('nodes = "nodes.csv"  # id and any attributes, for terms such as same(department)')
@@ -117,18 +117,12 @@ def _commented(out: Path, data: dict[str, Any], model: dict[str, Any], offers: l
     return f"{heading}\n\n{tomlkit.dumps(document)}"
 
 
-def _try_model(data: dict[str, Any]) -> dict[str, Any]:
-    """Ingest small data, and choose the exact fit if it is affordable and no similarity would be left out."""
-    from remscale.model.exact.fitting import exact_is_affordable
-
+def _default_model(data: dict[str, Any]) -> dict[str, Any]:
+    """Ingest small data, and spell out the model that a study without ``[model]`` would get."""
     study = Study.from_tables(data["source"], **{key: value for key, value in data.items() if key != "source"})
     try:
-        context = study.run("ingest")
+        model = study.run("ingest").model
     except InputError:
         # The study is still worth having: `run` will name the key that it lacks.
-        return {"kind": "dream"}
-    exact = default_terms(study.settings.data, "cox", has_vectors=False, has_classes=False)
-    similarities = {"text_similarity", "class_jaccard"} & set(context.model.terms)
-    if not similarities and exact_is_affordable(context.store, study.settings.sample, exact):
-        return {"kind": "cox", "terms": list(exact)}
-    return {"kind": "dream", "terms": list(context.model.terms)}
+        return {"kind": Model().kind}
+    return {"kind": model.kind, "terms": list(model.terms)}

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 from html import escape
-from math import erfc, sqrt
 from typing import Any
 
-from remscale.data_specs.summaries import Z95, Accounts
+from remscale.data_specs.summaries import Accounts, wald_test
 from remscale.output.tables import TextTable, as_html, as_text, table_of
 
 
@@ -38,14 +37,13 @@ class Summary(dict[str, Any]):
         return [table_of("Events", "", events), *([nodes] if nodes.rows else [])]
 
     def coefficient_rows(self) -> dict[str, dict[str, float | None]]:
-        """Give each coefficient its Wald test and 95% interval, from the model-based standard error."""
+        """Give each coefficient its Wald test and 95% interval, from the larger of its two standard errors."""
         rows = {}
         for term, row in self.get("coefficients", {}).items():
             estimate, se = row["estimate"], row["se"]
             tests: dict[str, float | None] = dict.fromkeys(("z", "p", "lower", "upper"))
             if se:
-                tests = {"z": estimate / se, "p": erfc(abs(estimate / se) / sqrt(2))}
-                tests |= {"lower": estimate - Z95 * se, "upper": estimate + Z95 * se}
+                tests |= wald_test(estimate, max(se, row.get("cluster_se") or 0), self.get("cluster_freedom"))
             rows[term] = {"estimate": estimate, "se": se} | tests | row
         return rows
 
@@ -56,9 +54,11 @@ class Summary(dict[str, Any]):
 
     def estimates(self) -> list[TextTable]:
         fit = {"kind": self["kind"], "log-likelihood": self.get("log_likelihood")}
+        fit |= {"clustered by": self.get("clustered_by")} | (self.get("sampling") or {})
         sections = {
             "Coefficients": self.coefficient_rows(),
             "Importance": self.get("importance"),
+            "Gap to the fit on whole risk sets": self.get("gap"),
             "Missing values": self.get("missing"),
         }
         tables = [table_of(caption, "term", rows) for caption, rows in sections.items() if rows]

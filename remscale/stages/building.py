@@ -2,18 +2,18 @@
 
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from remscale.data_specs.manifests import StoreManifest
 from remscale.data_specs.settings.applicability import refuse_embedding
 from remscale.data_specs.settings.data import SOURCE_KEYS
 from remscale.data_specs.versions import READER_VERSIONS
-from remscale.pipeline.capacity import check_shards
 from remscale.pipeline.sources.fingerprints import are_same_sources, sources_have_changed
 from remscale.pipeline.sources.listing import expand, list_skipped, list_sources
 from remscale.pipeline.storage.folder import Folder, Snapshot, digest
 from remscale.stages.context import Context
-from remscale.stages.freshness import Digests, digest_files, digest_settings
+from remscale.stages.freshness import PILOT_INPUT, Digests, digest_files, digest_settings
 from remscale.stages.stage import Stage
 
 log = logging.getLogger(__name__)
@@ -140,7 +140,13 @@ class Features(Stage):
         return [INGEST, EMBED]
 
     def setting_inputs(self, context: Context) -> Digests:
-        return digest_settings("sample", context.settings.sample) | {"[model] terms": digest(context.statistics)}
+        sample, model = context.settings.sample, context.model
+        from_model = sample.draws_from_model(model.kind) and not context.is_prepared
+        return digest_settings("sample", replace(sample, controls=sample.controls or 1)) | {
+            "[model] terms": digest(context.statistics),
+            "[model] cluster": digest(model.cluster_attributes),
+            PILOT_INPUT: digest(from_model and [model.terms, model.kind == "linear", sample.controls]),
+        }
 
     def stage_inputs(self, context: Context) -> Digests:
         store, vectors = context.store, context.vectors
@@ -158,17 +164,10 @@ class Features(Stage):
             from remscale.features.shards.prepared import shards_of_prepared
 
             return shards_of_prepared(store, sample, statistics, folder.root, key=key).snapshot
-        from remscale.features.shards.build import build_shards
+        from remscale.model.pilot.drawing import draw_shards
 
-        # With a period or a filter, the number of modelled events is not known beforehand.
-        if (sample.start, sample.end) == (None, None) and not (
-            sample.classes or sample.sender_classes or sample.categories
-        ):
-            check_shards(
-                store.n_events * sample.sender_share * (sample.controls + 1) * (len(statistics) + 1), folder.root
-            )
-        return build_shards(
-            store, context.vectors, sample, statistics, folder.root, context.resources, key=key
+        return draw_shards(
+            store, context.vectors, sample, context.model, folder.root, context.resources, key=key
         ).snapshot
 
     def may_stand_in(self, context: Context, committed: Snapshot, *, busy: bool, is_wanted: bool) -> bool:

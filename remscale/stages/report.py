@@ -1,7 +1,6 @@
 """The report: one HTML page that needs no other file, and its figures as PDF and PNG."""
 
 import platform
-import shutil
 from dataclasses import fields, replace
 from functools import partial
 from importlib.metadata import version
@@ -13,8 +12,7 @@ import tomlkit
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
-from remscale.data_specs.errors import InputError
-from remscale.data_specs.manifests import EvaluationManifest, ReportManifest
+from remscale.data_specs.manifests import EvaluationManifest, Published
 from remscale.data_specs.settings.data import Data
 from remscale.data_specs.settings.study import Settings
 from remscale.data_specs.settings.writing import toml_document
@@ -27,7 +25,7 @@ from remscale.output.tables import as_html, table_of
 from remscale.pipeline.storage.folder import Folder, Snapshot, digest
 from remscale.stages.context import Context
 
-_ALWAYS = ("format", "kind", "controls", "seed")
+_ALWAYS = ("format", "kind", "seed")
 _LIBRARIES = ("duckdb", "pyarrow", "numba", "numpy", "scipy", "torch", "sentence-transformers")
 
 
@@ -36,9 +34,9 @@ def write_report(
 ) -> Snapshot:
     """Check a sampled fit, draw all figures, and commit them with the page."""
     figures: dict[str, Figure] = {"effects": fit.figure()}
-    page: dict[str, Any] = {"fit_tables": [], "controls": None, "evaluation": []}
+    page: dict[str, Any] = {"fit_tables": [], "is_prepared": context.is_prepared, "evaluation": []}
     if isinstance(fit, SampledFit):
-        _check_sampled(context, fit, folder.scratch, figures, page)
+        _check_sampled(context, fit, figures, page)
     if evaluation:
         from remscale.model.ranking.evaluation import Evaluation
 
@@ -80,16 +78,13 @@ def write_report(
         path.write_text(html, "utf-8")
 
     parts["report.html"] = folder.write(f"page-{digest(key)}.html", write)
-    content = ReportManifest(published={name: part.name for name, part in parts.items()}, controls=page["controls"])
+    content = Published(published={name: part.name for name, part in parts.items()})
     return folder.commit(key, content, parts.values())
 
 
-def _check_sampled(
-    context: Context, fit: SampledFit, scratch: Path, figures: dict[str, Figure], page: dict[str, Any]
-) -> None:
+def _check_sampled(context: Context, fit: SampledFit, figures: dict[str, Figure], page: dict[str, Any]) -> None:
     from remscale.model.checks.goodness import goodness_of_fit
     from remscale.model.checks.hazard import baseline_hazard
-    from remscale.model.checks.more_controls import check_controls
 
     shards, resources = context.shards, context.resources
     goodness = goodness_of_fit(fit, shards, resources)
@@ -103,24 +98,6 @@ def _check_sampled(
     if context.is_prepared:
         return
     figures["baseline_hazard"] = baseline_hazard(fit, shards, resources).figure()
-    try:
-        check = check_controls(
-            context.store,
-            context.vectors,
-            context.settings.sample,
-            context.model,
-            shards.n_events,
-            scratch,
-            resources,
-        )
-        page["fit_tables"].append(
-            table_of(f"Ten times the controls, on {check['events']:,} events", "term", check["terms"])
-        )
-    except InputError as error:
-        check = {"moved": [], "verdict": f"The check with ten times the controls could not be made. {error}"}
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-    page["controls"] = check
 
 
 def _as_toml(settings: Settings) -> str:

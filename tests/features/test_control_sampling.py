@@ -13,6 +13,7 @@ from remscale.data_specs.settings.sample import Sample
 from remscale.features.history.history import History
 from remscale.features.risk_sets.cases import iter_cases
 from remscale.features.risk_sets.kinds import risk_set_of
+from remscale.features.sampling.design import SamplingDesign
 from remscale.features.sampling.proposals import proposal_for
 from remscale.features.shards.build import build_shards
 from remscale.pipeline.ingest.update import ingest
@@ -42,7 +43,7 @@ def test_members_are_distinct_at_risk_and_rightly_weighted(stored, setting, desi
     number = np.array([int(name[1:]) for name in store.nodes("id").to_pylist()])
     found = []
     for cases in iter_cases(risk):
-        members = proposal_for(risk).draw(cases)
+        members = proposal_for(risk, (), SamplingDesign.plain(risk.sample)).choose(cases)
         for i, t in enumerate(cases.time):
             size = members.n_members[i]
             pairs = list(zip(number[members.sender[i]], number[members.receiver[i]], strict=True))
@@ -82,7 +83,7 @@ def test_controls_are_uniform_within_their_stratum(stored, setting, design):
     number = np.array([int(name[1:]) for name in store.nodes("id").to_pylist()])
     cases = next(iter_cases(risk))
     cases = cases.take(np.full(20_000, cases.time.size - 1))._replace(event=np.arange(20_000))
-    members, t = proposal_for(risk).draw(cases), cases.time[0]
+    members, t = proposal_for(risk, (), SamplingDesign.plain(risk.sample)).choose(cases), cases.time[0]
     case = number[cases.sender[0]], number[cases.receiver[0]]
     drawn = Counter(zip(number[members.sender[:, 1:]].ravel(), number[members.receiver[:, 1:]].ravel(), strict=True))
     tested = 0

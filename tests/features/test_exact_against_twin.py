@@ -17,7 +17,7 @@ from remscale.model.exact import moments as exact_moments
 from remscale.model.exact import problem as exact_problem
 from remscale.model.exact.cox import fit_cox, partial_likelihood
 from remscale.model.exact.fitted import AalenFit, CoxFit
-from remscale.model.exact.fitting import exact_is_affordable, fit_exact
+from remscale.model.exact.fitting import fit_exact
 from remscale.model.exact.problem import ExactProblem
 from remscale.model.linear_design import Factor, LinearDesign, Product
 from remscale.pipeline.resources import Resources
@@ -79,7 +79,9 @@ def test_the_partial_likelihood_equals_brute_force_however_large_the_coefficient
 @pytest.mark.parametrize("terms", ["nodes", "dense"])
 def test_cox_finds_the_maximum_and_its_errors(stored, setting, terms):
     stream, store = stored(setting)
-    summary = fit_exact(store, None, stream.sample, Model(kind="cox", terms=tuple(TERMS[terms])), ONE).summary()
+    summary = fit_exact(
+        store, None, stream.sample, Model(kind="cox", terms=tuple(TERMS[terms]), cluster="sender"), ONE
+    ).summary()
     coefficients = summary["coefficients"].values()
     beta = np.array([row["estimate"] for row in coefficients])
     log_likelihood, residuals, information = twin.cox(twin.expand(stream, summary["coefficients"]), beta)
@@ -130,7 +132,7 @@ def test_threads_and_a_pilot_that_skip_steps_equal_brute_force(stored, setting, 
     assert_allclose(partial_likelihood(pilot, beta).residuals, expected[kept], atol=1e-8)
     plain = copy(problem)
     plain.pilot = lambda: None
-    assert_allclose(fit_cox(problem).estimate, fit_cox(plain).estimate, rtol=1e-6, atol=1e-8)
+    assert_allclose(*(fit_cox(own, Model(cluster="none")).estimate for own in (problem, plain)), rtol=1e-6, atol=1e-8)
 
 
 def test_vector_products_share_one_indicator_of_a_missing_vector(tmp_path):
@@ -188,8 +190,6 @@ def test_a_senders_own_term_is_refused_when_the_sender_is_fixed(stored):
 
 def test_a_fit_past_the_limit_is_refused_and_points_to_sampling(stored, monkeypatch):
     stream, store = stored("repeated")
-    assert exact_is_affordable(store, stream.sample, ("same(team)", "text_similarity"))
     monkeypatch.setattr(exact_problem, "MAX_CELLS", 1000)
-    assert not exact_is_affordable(store, stream.sample, ("same(team)",))
     with pytest.raises(InputError, match=r'same\(team\) can change.*kind = "linear"'):
         fit_exact(store, None, stream.sample, Model(kind="cox", terms=("same(team)", "inertia")), ONE)

@@ -7,7 +7,9 @@ from distributed import LocalCluster
 from stream_twin import COUNTING, SETTINGS, assert_same_rows, make_stream, read_rows
 
 from remscale.features.history import events
-from remscale.features.shards import plan, writing
+from remscale.features.sampling import proposals
+from remscale.features.shards import plan
+from remscale.features.terms import columns
 from remscale.pipeline.resources import Resources
 
 STATISTICS = [name + options for name in COUNTING for options in ("(window=3)", "(half_life=5, weighted=true)")]
@@ -39,8 +41,8 @@ def test_rows_depend_on_neither_order_partitions_blocks_nor_workers(tmp_path, mo
 
     monkeypatch.setattr(events, "CHUNK_EVENTS", 5)
     monkeypatch.setattr(plan, "CHUNK_EVENTS", 3)
-    monkeypatch.setattr(writing, "_BATCH_MEMBERS", 8)
-    monkeypatch.setattr(writing, "_CACHED_NODES", 0)
+    monkeypatch.setattr(proposals, "BATCH_MEMBERS", 8)
+    monkeypatch.setattr(columns, "_CACHED_NODES", 0)
     assert_same_rows(read_rows(*stream.shards(tmp_path / "blocks", STATISTICS, partition_events=50)), expected)
 
 

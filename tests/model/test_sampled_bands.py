@@ -52,10 +52,10 @@ def test_the_kinds_of_band_agree_in_width(tmp_path):
     assert np.isnan(width(fit(shards, bands="none")))
 
 
-def test_one_cluster_gets_model_based_bands_and_no_bootstrap(tmp_path):
+def test_one_cluster_is_no_grouping_and_gets_no_bootstrap(tmp_path):
     shards = two_curves(tmp_path, 2000, cluster=np.zeros(2000, np.int64))[0]
     result = fit(shards, "linear")
-    assert result.summary()["coefficients"]["a"]["cluster_se"] is None
+    assert result.summary()["clustered_by"] == "event"
     assert width(result) > 0
     with pytest.raises(InputError, match="at least 10 clusters"):
         fit(shards, bands="bootstrap")

@@ -88,7 +88,13 @@ def test_an_epoch_resumes_in_the_middle(data):
 @pytest.fixture
 def reads(monkeypatch):
     groups, original = [], Shards.read
-    monkeypatch.setattr(Shards, "read", lambda self, group, names: groups.append(group) or original(self, group, names))
+
+    def read(self, group, names, members=None):
+        if set(names) - {"sender", "receiver", "event", "cluster"}:  # ids alone cost little
+            groups.append(group)
+        return original(self, group, names, members)
+
+    monkeypatch.setattr(Shards, "read", read)
     return groups
 
 
@@ -114,7 +120,7 @@ def test_dream_trains_by_iterating_the_dataset_and_reads_each_group_once_for_all
     monkeypatch.setattr(ShardDataset, "__iter__", lambda self: (batches.append(1) or batch for batch in original(self)))
     result = fit(data[0], "dream", "a", "c", solver=solver, epochs=7 if solver == "adam" else None)
     assert len(batches) == len(result.losses) > 6
-    assert len(reads) == 2 * 20 + 1  # the survey, its look at the senders, and the encoding
+    assert len(reads) == 2 * 20  # the survey and the encoding
 
 
 def test_the_split_holds_out_whole_clusters_whatever_the_seed(data):

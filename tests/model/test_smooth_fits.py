@@ -258,7 +258,7 @@ def test_the_papers_simulation_is_fitted_nearly_as_well_as_by_the_truth(tmp_path
     ).mean()
     # Half a unit for each degree of freedom, of which there are some 40.
     assert 0 < shortfall * 100_000 < 50
-    assert result.summary()["clustered_by"] == "event"
+    assert result.summary()["clustered_by"] == "sender, receiver, pair"
 
 
 @pytest.mark.parametrize(

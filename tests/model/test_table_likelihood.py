@@ -1,5 +1,7 @@
 """The Numba kernels and their PyTorch twin, against obvious NumPy and against per-event networks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from sampled_cases import MIXED, ONE, everything, log_likelihoods, two_curves, w
 
 from benchmarks.training import per_event_loss
 from remscale.data_specs.model import Model
+from remscale.model.clustering.sampled import sampled_middle
 from remscale.model.data.cache import ShardCache
 from remscale.model.data.devices import TorchDevice
 from remscale.model.dataset import ShardDataset
@@ -15,7 +18,6 @@ from remscale.model.design.effects import Surface
 from remscale.model.estimators.basis import spline_basis
 from remscale.model.estimators.information import cell_information, information_matrix, sampling_rates
 from remscale.model.likelihood.gpu import TorchLikelihood
-from remscale.model.likelihood.problem import SampledProblem
 from remscale.model.sampled import fit_problem, load_problem, untrained_network
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.memory import Budget
@@ -72,15 +74,6 @@ def test_gradient_equals_finite_differences(mixed):
         assert likelihood.gradient(table)[1] @ direction == pytest.approx(rise / 2e-5, rel=1e-5)
 
 
-def test_cluster_scores_are_the_gradients_of_single_clusters(mixed):
-    loaded, _, table, _, _ = mixed
-    n_clusters = loaded.likelihood.clusters.count
-    scores = loaded.likelihood.cluster_scores(table, n_clusters)
-    for cluster in (0, 7, n_clusters - 1):
-        alone = (np.arange(n_clusters) == cluster).astype(np.uint8)
-        assert_allclose(scores[cluster], loaded.likelihood.weighted(alone).gradient(table)[1], atol=1e-12)
-
-
 @pytest.mark.parametrize("backend", ["numba", *DEVICES])
 @pytest.mark.parametrize("share", [1e6, 0.02], ids=["every contrast", "a sample"])
 def test_information_equals_differences_of_the_gradient(mixed, backend, share):
@@ -122,18 +115,22 @@ def test_torch_twin_equals_the_numba_kernels(mixed, monkeypatch, device, room_by
     monkeypatch.setattr("remscale.model.data.devices.SLAB_VALUES", 100_000)
     weights = np.random.default_rng(4).poisson(1, loaded.likelihood.clusters.count).astype(np.uint8)
     ours, twin = loaded.likelihood, torch_twin(loaded, device, room_bytes)
+    basis = spline_basis(loaded.design, loaded.totals, 1000)
     assert len(twin.parts) == 2
     assert_allclose(twin.control_totals(loaded.survey.n_controls), loaded.totals, atol=1e-8)
     for one, other in ((ours, twin), (ours.weighted(weights), twin.weighted(weights))):
         assert other.gradient(table)[0] == pytest.approx(one.gradient(table)[0], rel=1e-12)
         assert_allclose(other.gradient(table)[1], one.gradient(table)[1], atol=1e-9)
-        assert_allclose(other.cluster_scores(table, 50), one.cluster_scores(table, 50), atol=1e-9)
+        middles = [
+            sampled_middle(own, loaded.groupings, basis, table, np.zeros((basis.size,) * 2)) for own in (one, other)
+        ]
+        assert_allclose(*middles, atol=1e-7)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_torch_twin_trains_the_same_model(mixed, device):
     loaded, settings = mixed[0], Model(terms=MIXED, architecture=(16, 64))
-    twin = fit_problem(SampledProblem(loaded.plan, torch_twin(loaded, device, 0), loaded.totals), settings)
+    twin = fit_problem(replace(loaded, likelihood=torch_twin(loaded, device, 0)), settings)
     ours = fit_problem(loaded, settings)
     assert_allclose(twin.losses, ours.losses, atol=1e-3)  # the same batches, in the same order
     twin, ours = twin.effects(), ours.effects()

@@ -11,7 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from scipy.stats import norm
+from scipy import stats
 from studies import ROOT, call, exported, write_study
 from studies import remscale as command
 
@@ -92,7 +92,9 @@ def test_a_term_with_two_values_has_the_same_coefficient_in_smooth_and_linear_mo
     # A smooth fit stops within 0.23 standard errors, and estimates its information.
     assert abs(smooth.estimate - linear.estimate) < 0.23 * linear.se
     assert smooth.se == pytest.approx(linear.se, rel=0.05)
-    assert (linear.p, linear.upper) == pytest.approx((2 * norm.sf(abs(linear.z)), norm.ppf(0.975, *linear[1:3])))
+    student = stats.t(results[1].summary()["cluster_freedom"], scale=max(linear.se, linear.cluster_se))
+    assert linear.p == pytest.approx(2 * student.sf(linear.estimate), rel=1e-9, abs=0)
+    assert linear.upper == pytest.approx(linear.estimate + student.ppf(0.975))
     results[1].study.export_coefficients(tmp_path / "table.csv")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "table.csv"), results[1].coefficients())
     assert results[1].summary()["nodes"] == 30
@@ -131,7 +133,7 @@ def test_init_recognises_a_log_saved_from_excel(mail, tmp_path):
     assert (study["data"]["source"], study["data"]["network"], study["model"]["kind"]) == (
         "log.xlsx",
         "repeated",
-        "cox",
+        "dream",
     )
     assert json.loads(call("summary", tmp_path / "s.toml", "--json"))["events_modelled"] == 700
     with pytest.raises(InputError, match="exists"):
@@ -154,7 +156,7 @@ def test_users_text_stays_text_in_the_report_and_in_csv(mail, tmp_path):
     call("report", path)
     page = (tmp_path / "<i>.out" / "report.html").read_text()
     assert not any(tag in page for tag in ("<script", "<b>x", "<i>", 'src="http'))
-    assert "&lt;b&gt;x" in page and "The estimates" in page and "Recall at K" in page
+    assert "&lt;b&gt;x" in page and "Gap to the fit" in page and "Recall at K" in page
     assert (tmp_path / "<i>.out" / "figures" / "effects.pdf").read_bytes().startswith(b"%PDF")
     call("export", path, tmp_path / "rows.csv")
     rows = pd.read_csv(tmp_path / "rows.csv")
@@ -162,16 +164,6 @@ def test_users_text_stays_text_in_the_report_and_in_csv(mail, tmp_path):
     assert "=1+1" in set(exported(Study.open(path)).sender)
     with pytest.raises(InputError, match="one of the study's sources"):
         call("export", path, tmp_path / "e.csv")
-
-
-@pytest.mark.parametrize(("term", "moves"), [("receiver.x", True), ("receiver.bent", False)])
-def test_the_check_with_more_controls_tells_a_wrong_model_from_the_right_one(tmp_path, term, moves):
-    rng = np.random.default_rng(1)
-    nodes = pd.DataFrame({"id": range(400), "x": rng.exponential(size=400) ** 2}).eval("bent = 2 * tanh(x)")
-    receivers = rng.choice(400, 6000, p=np.exp(nodes.bent) / np.exp(nodes.bent).sum())
-    events = pd.DataFrame({"sender": rng.integers(0, 400, 6000), "receiver": receivers, "time": range(6000)})
-    study = Study.from_tables(events, nodes=nodes, network="repeated", kind="linear", terms=[term], out=tmp_path)
-    assert ("The estimates move" in study.report().read_text()) is moves
 
 
 def test_the_commands_of_a_patent_study(tmp_path, tiny_model):

@@ -218,7 +218,8 @@ def test_a_changed_setting_redoes_only_what_depends_on_it(weekly, tmp_path, capl
     release.write_tables(tmp_path, N_WEEKS - 60, abstracts=False)
     assert stages_run(study, caplog) == ["ingest"]
     for change, stages in [
-        ({"kind": "spline"}, ["fit"]),
+        ({"kind": "spline"}, ["features", "fit"]),
+        ({"bands": "none"}, ["fit"]),
         ({"controls": 2}, ["features", "fit"]),
         ({"memory": "3GB"}, []),
     ]:

@@ -38,6 +38,8 @@ def test_a_study_opens_as_it_is_without_its_sources(home, caplog):
 @pytest.mark.parametrize("lost", ["cache", "study.out"])
 def test_a_study_is_brought_up_to_date_without_embedding(home, lost):
     shutil.rmtree(home / lost)
+    with (home / "study.toml").open("a") as file:
+        file.write('\n[sample]\nproposal = "uniform"\n')
     study = Study.open(home / "study.toml")
     assert all(study.status().values())
     study.run()

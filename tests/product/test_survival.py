@@ -117,6 +117,7 @@ def test_a_full_disk_loses_nothing(tmp_path):
             "vectors": "../data/vectors",
             "kind": "linear",
             "terms": PATENT_TERMS[1:],
+            "proposal": "uniform",
         }
         study = Study.open(write_study(disk / "s.toml", **keys))
         study.run()

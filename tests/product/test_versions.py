@@ -137,7 +137,8 @@ def test_each_later_stage_gives_what_its_version_gave(tiny_model):
     terms = [*COUNTING, *(term for term in OTHERS if not re.search("size|tags|pair[.]", term)), *TERMS[:2], TERMS[3]]
     rows = exported(study_of(terms=terms, controls=3, counter_match="partners")).select_dtypes(float)
     weighted = rows.mul(np.arange(len(rows)) % 7, axis=0).sum()
-    assert_as_recorded("features", STAGE_VERSIONS["features"], weighted.to_dict(), 1e-6)
+    drawn = exported(study_of(kind="linear", controls=2, candidates=8)).select_dtypes(float).mean()
+    assert_as_recorded("features", STAGE_VERSIONS["features"], [weighted.to_dict(), drawn.to_dict()], 1e-6)
 
     probe = {TERMS[0]: [0, 1, 1], TERMS[1]: [1, 2, 4], TERMS[2]: ["a", "b", "a"], TERMS[3]: [0, 0.5, 1], "time": 99}
     fits = {kind: study_of(kind=kind).fit() for kind in ("linear", "cox", "aalen", "spline", "dream")}

@@ -1,5 +1,7 @@
 """Whole studies, against the planted effects of synthetic data and the published answers for real data."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,15 +9,19 @@ from studies import REAL, exported, needs_real_data
 
 import remscale
 from remscale import Study
+from remscale.data_specs.settings.sample import Sample
 from remscale.features.synth.release import synth
 from remscale.features.synth.world import PLANTED
 
 
 def test_dream_recovers_the_planted_effects(tmp_path):
-    study = Study.open(synth(tmp_path, 400_000, seed=3, vectors=True))
+    # With few citations for each patent, few are drawn twice and set aside.
+    study = Study.open(synth(tmp_path, 300_000, seed=3, patents=150_000, vectors=True))
     curves, summary = study.fit().effects(), study.summary()
-    assert summary["events_modelled"] + sum(summary["set_aside"].values()) == 400_000
-    controls = exported(study).query("case == 0")
+    assert summary["events_modelled"] + sum(summary["set_aside"].values()) == 300_000
+    controls = exported(Study(replace(study.settings, sample=Sample(proposal="uniform")), tmp_path / "uniform")).query(
+        "case == 0"
+    )
     truth = {term: effect(controls[term].to_numpy()) for term, effect in PLANTED.items()}
     # The year curve is held to no trend, and age carries it.
     slope = np.polyfit(controls.receiver_year, truth["receiver_year"], 1)[0]
