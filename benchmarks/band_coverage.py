@@ -69,7 +69,7 @@ def main() -> None:
                 shares = 100 * np.array(list(pool.map(coverage, runs)))
                 cells.append(f"{shares.mean():.1f} ({shares.std(ddof=1) / n_sets**0.5:.1f})")
             senders = "network" if correlation is None else "correlated" if correlation else "independent"
-            print(f"{shape:7}{senders:14}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
+            print(f"{shape:8}{senders:14}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,6 @@ from remscale.data_specs.model import NETWORK_KEYS, SAMPLED_KINDS, Model
 from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.model.bands.describing import describe
 from remscale.model.checkpoint import Checkpoint
-from remscale.model.clustering.groupings import Groupings, choose_groupings
 from remscale.model.data.cache import ShardCache
 from remscale.model.data.clusters import Clusters
 from remscale.model.data.devices import TorchDevice
@@ -27,6 +26,7 @@ from remscale.model.design.cells import CURVE_KNOTS
 from remscale.model.design.planning import make_plan
 from remscale.model.design.survey import Survey
 from remscale.model.design.table import Design
+from remscale.model.groupings import Groupings, choose_groupings
 from remscale.model.likelihood.cpu import Likelihood
 from remscale.model.likelihood.problem import SampledProblem
 from remscale.model.sampled_fit import SampledFit

@@ -9,13 +9,13 @@ from remscale.data_specs.model import Model
 from remscale.data_specs.summaries import Coefficient, Convergence, SampledSummary
 from remscale.model.bands.pointwise import band_effects, effect_variances
 from remscale.model.bands.sandwich import variance_at
-from remscale.model.clustering.groupings import few_groups_note
 from remscale.model.design.effects import Curve
 from remscale.model.design.knots import short
 from remscale.model.design.table import Design
 from remscale.model.estimators.estimate import Estimate, Quadratic
+from remscale.model.gap import gap_of
+from remscale.model.groupings import few_groups_note
 from remscale.model.likelihood.problem import SampledProblem
-from remscale.model.pilot.gap import gap_of
 from remscale.model.sampled_fit import SampledFit
 from remscale.model.solvers import estimate_splines
 from remscale.model.variance import Variance

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from remscale.model.clustering.sampled import sampled_middle
 from remscale.model.estimators.estimate import Quadratic
+from remscale.model.estimators.middle import sampled_middle
 from remscale.model.likelihood.problem import SampledProblem
 from remscale.model.newton import invert
 from remscale.model.variance import Variance

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError, Unidentified
 from remscale.features.arrays import Floats, distinct
-from remscale.model.clustering.groupings import Identities
 from remscale.model.design.effects import Linear
+from remscale.model.groupings import Identities
 from remscale.model.passes import read_inputs, real_members, scramble, take_readers
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.memory import Budget

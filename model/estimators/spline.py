@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from remscale.features.arrays import Floats
-from remscale.model.clustering.sampled import FULL_WORK, sampled_middle
 from remscale.model.design.cells import CURVE_KNOTS
 from remscale.model.design.table import Design
 from remscale.model.estimators.basis import Basis, spline_basis
 from remscale.model.estimators.information import cell_information, information_matrix
+from remscale.model.estimators.middle import FULL_WORK, sampled_middle
 from remscale.model.estimators.penalised import Solution, draw_pairs, maximise_penalised
 from remscale.model.estimators.smoothing import Prior
 from remscale.model.likelihood.problem import SampledProblem

@@ -11,10 +11,10 @@ from remscale.data_specs.model import Model
 from remscale.data_specs.summaries import CoxSummary
 from remscale.features.arrays import Floats
 from remscale.features.terms.attributes import node_groups
-from remscale.model.clustering.exact import exact_middle
-from remscale.model.clustering.groupings import Groupings, Identities, choose_groupings, few_groups_note
 from remscale.model.exact.fitted import CoxFit
+from remscale.model.exact.middle import exact_middle
 from remscale.model.exact.problem import ExactProblem
+from remscale.model.groupings import Groupings, Identities, choose_groupings, few_groups_note
 from remscale.model.newton import Derivatives, Maximum, maximise
 from remscale.model.variance import Variance
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from remscale.features.arrays import Flags, Floats
-from remscale.model.clustering.groupings import Groupings
 from remscale.model.design.effects import Effect
 from remscale.model.design.planning import Plan
 from remscale.model.design.survey import Survey
 from remscale.model.design.table import Design
+from remscale.model.groupings import Groupings
 from remscale.model.likelihood.cpu import Likelihood
 from remscale.model.likelihood.sets import Weights
 

@@ -34,9 +34,9 @@ from remscale.features.terms.hints import Listed, Repeats
 from remscale.model.data.encoding import EncodedSets
 from remscale.model.design.effects import Linear
 from remscale.model.estimators.estimate import Estimate
+from remscale.model.gap import pool_gap
 from remscale.model.likelihood.problem import SampledProblem
 from remscale.model.likelihood.sets import probabilities
-from remscale.model.pilot.gap import pool_gap
 from remscale.model.pilot.shares import best_shares
 from remscale.model.pilot.sizes import FEWEST_CANDIDATES, first_sampling, most_candidates
 from remscale.model.pilot.tables import affinities, tabulate

@@ -11,12 +11,13 @@ from stream_twin import SETTINGS, make_stream
 
 from remscale.data_specs.model import Model
 from remscale.features.history.history import History
-from remscale.model.clustering import exact, sampled
-from remscale.model.clustering.exact import exact_middle
-from remscale.model.clustering.groupings import Groupings, Identities, choose_groupings
-from remscale.model.clustering.sampled import sampled_middle
+from remscale.model.estimators import middle as sampled
+from remscale.model.estimators.middle import sampled_middle
+from remscale.model.exact import middle as exact
 from remscale.model.exact.cox import partial_likelihood
+from remscale.model.exact.middle import exact_middle
 from remscale.model.exact.problem import ExactProblem
+from remscale.model.groupings import Groupings, Identities, choose_groupings
 from remscale.model.sampled import load_problem
 from remscale.model.solvers import estimate
 from remscale.model.variance import Variance

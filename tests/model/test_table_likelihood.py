@@ -10,13 +10,13 @@ from sampled_cases import MIXED, ONE, everything, log_likelihoods, two_curves, w
 
 from benchmarks.training import per_event_loss
 from remscale.data_specs.model import Model
-from remscale.model.clustering.sampled import sampled_middle
 from remscale.model.data.cache import ShardCache
 from remscale.model.data.devices import TorchDevice
 from remscale.model.dataset import ShardDataset
 from remscale.model.design.effects import Surface
 from remscale.model.estimators.basis import spline_basis
 from remscale.model.estimators.information import cell_information, information_matrix, sampling_rates
+from remscale.model.estimators.middle import sampled_middle
 from remscale.model.likelihood.gpu import TorchLikelihood
 from remscale.model.sampled import fit_problem, load_problem, untrained_network
 from remscale.pipeline.resources import Resources

@@ -16,10 +16,10 @@ from functools import reduce
 import numpy as np
 
 from remscale.features.arrays import Floats
-from remscale.model.clustering.groupings import ORDERED_PAIR, Groupings, Identities
-from remscale.model.clustering.kernels import N_HUB_FLAGS, CellRows, add_scores, flag_hubs
 from remscale.model.data.encoding import EncodedSets
 from remscale.model.estimators.basis import Basis
+from remscale.model.estimators.middle_kernels import N_HUB_FLAGS, CellRows, add_scores, flag_hubs
+from remscale.model.groupings import ORDERED_PAIR, Groupings, Identities
 from remscale.model.likelihood.cpu import Likelihood
 from remscale.model.likelihood.sets import probabilities
 from remscale.pipeline.runtime.executor import Threads

@@ -10,9 +10,9 @@ from functools import cache
 import numpy as np
 
 from remscale.features.arrays import Floats, Ints, distinct, pair_code, split_code
-from remscale.model.clustering.groupings import ORDERED_PAIR, Groupings, Identities
 from remscale.model.exact.moments import Expected
 from remscale.model.exact.problem import ExactProblem
+from remscale.model.groupings import ORDERED_PAIR, Groupings, Identities
 
 _ALL_PAIRS = 2**16  # up to so many, every pair is followed
 
