@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
+from remscale.data_specs.durations import Time
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.settings.sample import Sample, Time
+from remscale.data_specs.settings.sample import Sample
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

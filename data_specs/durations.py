@@ -1,11 +1,13 @@
 """Lengths of time written with a unit, such as ``5min``."""
 
 import re
+from datetime import date, datetime
 from fractions import Fraction
 from typing import Literal
 
 from remscale.data_specs.errors import InputError
 
+Time = int | float | datetime | date | str  # as a study spells one
 TimeUnit = Literal[
     "nanoseconds", "microseconds", "milliseconds", "seconds", "minutes", "hours", "days", "weeks", "years"
 ]

@@ -10,6 +10,7 @@ Results are labelled as the user wrote them. Whether two entries are the same is
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.limits import MAX_TERM_LENGTH
 
 TIME = "time"
+GROUP, NO_GROUP = "group", "(missing)"  # the column that ``[model] by`` adds to shards, and one of its levels
+IN_GROUP = " | "  # between an effect's label and its group
 WRAPPER_NAMES = ("log1p", "any")
 
 _QUOTED = re.compile(r"""(?<=[=(,])\s*("[^"]*"|'[^']*')""")
@@ -70,6 +73,15 @@ class Formula:
     @property
     def label(self) -> str:
         return ":".join(self.inputs)
+
+
+def canonical(name: object) -> str:
+    """Spell a column's name without regard to case or spacing.
+
+    >>> canonical(" Patent ID ")
+    'patent_id'
+    """
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
 
 
 def parse_call(text: str) -> Call:
@@ -130,6 +142,17 @@ def statistics_of(terms: Iterable[str]) -> tuple[str, ...]:
     """List, once each and in order, the statistics that shards must hold for ``terms``."""
     inputs = (name for formula in parse_formulas(terms) for name in formula.inputs)
     return tuple(dict.fromkeys(name for name in inputs if name != TIME))
+
+
+def matched_on(entry: str) -> tuple[str, str]:
+    """Split an entry of ``[sample] match`` into a side and an attribute. The side is the receiver unless it is named.
+
+    >>> [matched_on(entry) for entry in ("sender.Firm", "receiver_year", "classes")]
+    [('sender', 'firm'), ('receiver', 'year'), ('receiver', 'class')]
+    """
+    named = re.fullmatch(r"\s*(sender|receiver)\.(.+)", entry)
+    side, name = named.groups() if named else ("receiver", entry)
+    return side, {"receiver_year": "year", "classes": "class"}.get(canonical(name), canonical(name))
 
 
 def split_outside_brackets(text: str, separator: str) -> list[str]:

@@ -67,6 +67,8 @@ class NetworkFacts(_WithClock):
     two_mode: bool = False
     cite_same_time: bool = False
     entry_inferred: bool = False  # so a node is at risk only after its entry
+    cites_apart: bool = False  # a node cites at a time of its own, which the nodes' column `cites` holds
+    cites_before_entry: bool = False  # and that may come first
     event_columns: list[str] = field(default_factory=list)  # which of weight, cluster and category exist
 
     @property
@@ -123,6 +125,7 @@ class VectorManifest(Record):
     names: list[str]  # of the elements
     chunks: list[VectorChunk]
     slots: str = ""  # the part that says where each node's vector is
+    pending: int = 0  # nodes whose text is not embedded yet, since the study does not reach them
     digests: list[str] = field(default_factory=list)  # of all nodes' vectors, up to each partition's end
     sources: list[VectorSource] = field(default_factory=list)  # if they were imported
     model: str | None = None  # if they were embedded: a digest of what made them,
@@ -172,6 +175,7 @@ class ShardManifest(_WithClock):
     reference: list[str] = field(default_factory=list)  # shards of some events with uniform controls
     pilot: str | None = None  # the part that holds the pilot's tables
     reversible: bool = True  # a pair can be at risk in both directions
+    by: str | None = None  # what the column GROUP holds, if there is one
     node_groups: dict[str, str] = field(default_factory=dict)  # by attribute: the part that numbers each node's value
 
 

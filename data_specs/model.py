@@ -1,10 +1,10 @@
 """The ``[model]`` table of a study."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from remscale.data_specs.durations import duration
+from remscale.data_specs.durations import Time, duration
 from remscale.data_specs.errors import InputError, suggest
 
 SAMPLED_KINDS = ("dream", "spline", "linear")
@@ -28,6 +28,9 @@ class Model:
 
     kind: Literal["dream", "spline", "linear", "cox", "aalen"] = "dream"
     terms: tuple[str, ...] = ()  # empty: every column of the shards
+    by: str | None = None  # "category", "period" or a node's attribute: each group of events gets effects of its own
+    breaks: tuple[Time, ...] = ()  # the times at which periods start; empty: decades
+    base: dict[str, str | int] = field(default_factory=dict)  # by categorical statistic: its reference level
     architecture: str | tuple[int, ...] = "small"  # DREAM: a name in ARCHITECTURES, or the hidden widths
     solver: Literal["hybrid", "adam"] = "hybrid"  # DREAM: with splines and Newton's method, or by Adam alone
     epochs: int | None = None  # of the Adam solver; None: enough for about 1,000 steps
@@ -54,6 +57,8 @@ class Model:
                 if name not in GROUPINGS and not re.fullmatch(r"(sender|receiver)\..+", name):
                     hint = suggest(name, [*GROUPINGS, "sender.x", "receiver.x"])
                     raise InputError(f'model.cluster has {name!r}. Give "none" alone, or groupings. {hint}')
+        if self.by is not None and not re.fullmatch(r"category|period|(sender|receiver)\..+", self.by):
+            raise InputError(f'model.by is {self.by!r}. Give "category", "period", "sender.x" or "receiver.x".')
         rules = {
             "cluster": (len(self.groupings) <= 4, "at most four groupings"),
             "architecture": (

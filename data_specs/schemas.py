@@ -1,8 +1,5 @@
 """The schema of each stored table, declared once. ``docs/formats.md`` describes the files."""
 
-import re
-import unicodedata
-
 import pyarrow as pa
 
 # What R, pandas, spreadsheets and databases write for a missing value.
@@ -14,6 +11,7 @@ SENDS, RECEIVES = 1, 2  # bits of a node's mode
 # Attributes follow, named ATTRIBUTE + name: float64 if every value is a number, and text otherwise. Where distinct
 # values are one float, as 1.1 and 1.10 or two 64-bit codes are, SPELT + name holds their text as well.
 ATTRIBUTE, SPELT = "attribute:", "spelt:"
+CITING_TIME = "citing_time"  # a further column, where a node's citations are not dated by its entry
 NODES = pa.schema(
     {
         "id": pa.string(),
@@ -53,12 +51,3 @@ SHARD = pa.schema(
         "n_members": pa.int16(),  # the case and its controls; later members are padding
     }
 )
-
-
-def canonical(name: object) -> str:
-    """Spell a column's name without regard to case or spacing.
-
-    >>> canonical(" Patent ID ")
-    'patent_id'
-    """
-    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())

@@ -43,6 +43,15 @@ class Coefficient:
     cluster_se: float | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Equality:
+    """A Wald test that all groups have the same effect."""
+
+    statistic: float
+    df: int
+    p: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class FitSummary(Record):
     """What every fit reports."""
@@ -83,6 +92,9 @@ class SampledSummary(FitSummary):
     convergence: Convergence
     sampling: dict[str, Any] | None = None  # its "proposal", "controls" and "candidates"; None for prepared rows
     gap: dict[str, float] | None = None  # by effect: how far sampling is estimated to move it; None if that is unknown
+    by: str | None = None
+    groups: dict[str, int] | None = None  # events, by group
+    equality: dict[str, Equality] | None = None  # by term
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,14 +16,14 @@ PACKAGE_FOLDERS = (_ROOT,) if (_ROOT / "cli.py").exists() else tuple(_ROOT / nam
 __version__ = "0.1.0"
 
 # Of what is stored. Every earlier version must still open.
-FORMAT_VERSIONS = {"store": 2, "vectors": 1, "shards": 2, "model": 2, "evaluation": 1, "report": 1}
+FORMAT_VERSIONS = {"store": 2, "vectors": 2, "shards": 2, "model": 2, "evaluation": 1, "report": 1}
 STAGE_VERSIONS = {
-    "ingest": 2,
+    "ingest": 3,
     "embed": 2,  # texts keep their cached vectors whatever this is
-    "features": 2,  # also every statistic and risk set, wherever they are used
-    "fit": 2,
+    "features": 3,  # also every statistic and risk set, wherever they are used
+    "fit": 3,
     "evaluate": 2,
-    "report": 2,
+    "report": 3,
 }
 
 READER_VERSIONS = {
@@ -44,7 +44,17 @@ READER_VERSIONS = {
     "fastpat-ipc": 2,
     "nber-patents": 2,
     "nber-citations": 2,
-    "weekly-xml": 2,
+    "weekly-xml": 3,
+    "patentsview-filings": 1,
+    "patentsview-assignees": 1,
+    "patentsview-inventors": 1,
+    "patentsview-locations": 1,
+    "patentsview-fields": 1,
+    "publication-citations": 1,
+    "publication-grants": 1,
+    "publication-dates": 1,
+    "openalex-works": 1,
+    "openalex-merges": 1,
 }
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from remscale.features.arrays import Floats, Nodes
+from remscale.features.arrays import Floats, Nodes, Values
 
 
 class Candidates(NamedTuple):
@@ -11,3 +11,6 @@ class Candidates(NamedTuple):
     sender: Nodes
     receiver: Nodes
     time: Floats
+
+    def take(self, rows: Values) -> "Candidates":
+        return Candidates(self.sender[rows], self.receiver[rows], self.time[rows])

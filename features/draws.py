@@ -8,7 +8,7 @@ from remscale.features.arrays import Floats, Ints, Nodes
 from remscale.pipeline.runtime.compiled import kernel
 
 # Purposes, each with its own streams.
-CONTROLS, SENDER_SHARE, RANKED, THINNED, POOLS, RESAMPLED, PILOT, REFERENCE, CELLS = range(9)
+CONTROLS, SENDER_SHARE, RANKED, THINNED, POOLS, RESAMPLED, PILOT, REFERENCE, CELLS, RECEIVER_SHARE = range(10)
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 

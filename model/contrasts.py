@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.formula import parse_call, parse_formula
+from remscale.data_specs.formula import IN_GROUP, parse_call, parse_formula
 from remscale.features.arrays import Floats
 from remscale.model.archive import Arrays
 from remscale.model.design.effects import Effect
@@ -58,10 +58,19 @@ def contrast_of(
     return Contrast(estimate, uncertainty.variance.error(rows), *uncertainty.interval(rows, estimate, margin, margin))
 
 
-def find_main_effect(term: str, labels: Iterable[str]) -> str:
-    """Find a term among the ``labels`` of the effects of one input, however it is spaced."""
-    known = {parse_call(label).canonical: label for label in labels}
-    wanted = parse_call(parse_formula(term).label).canonical
-    if wanted not in known:
-        raise InputError(f"{term!r} is no effect of one input in this model. {suggest(term, known.values())}")
-    return known[wanted]
+def find_main_effects(term: str, labels: Iterable[str]) -> list[str]:
+    """Find a term among the ``labels`` of the effects of one input, however it is spaced, in each group or in one.
+
+    >>> labels = ["age | a", "age | b", "year"]
+    >>> find_main_effects("linear(age)", labels), find_main_effects("age | b", labels)
+    (['age | a', 'age | b'], ['age | b'])
+    """
+    name, _, group = term.partition(IN_GROUP)
+    wanted, known = (
+        parse_call(parse_formula(name).label).canonical,
+        {label: label.partition(IN_GROUP) for label in labels},
+    )
+    found = [label for label, own in known.items() if parse_call(own[0]).canonical == wanted and group in ("", own[2])]
+    if not found:
+        raise InputError(f"{term!r} is no effect of one input in this model. {suggest(term, known)}")
+    return found

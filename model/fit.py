@@ -1,7 +1,7 @@
 """What a fitted model of any kind can do. Reports, ranking and prediction know nothing else of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -45,6 +45,14 @@ class Fit(ABC):
     @abstractmethod
     def figure(self) -> "Figure":
         """Draw the effects."""
+
+    def effect_inputs(self) -> dict[str, tuple[str, ...]]:
+        """Name the columns that each effect reads, by its label, if the score is a log rate."""
+        raise InputError(f'The rates of kind = "{self.kind}" may be negative, and give no probabilities. Use "cox".')
+
+    def with_only(self, labels: Collection[str]) -> Self:
+        """Give a fit, for scoring alone, that has only these effects."""
+        raise NotImplementedError
 
     def main_effects(self) -> list[str]:
         """List the labels of the effects that ``contrast`` and ``anchored`` take."""

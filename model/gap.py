@@ -60,13 +60,17 @@ def gap_of(problem: SampledProblem, table: Floats) -> dict[str, float] | None:
     shards, design, cases = problem.likelihood.cache.shards, problem.design, problem.survey.cases
     sampling, pilot = shards.manifest.sampling, shards.manifest.pilot
     if sampling and sampling.proposal == "whole":
-        return dict.fromkeys((effect.label for effect in design.effects), 0.0)
-    if not (sampling and pilot) or sampling.linear != {e.label: isinstance(e, Linear) for e in design.effects}:
+        return dict.fromkeys(design.by_term(), 0.0)
+    if not (sampling and pilot) or sampling.linear != {e.term: isinstance(e, Linear) for e in design.effects}:
         return None
     gap = dict(sampling.gap)
     if sampling.candidates > sampling.controls:
         tables = {":".join(own.inputs): own for own in SamplingDesign.load(shards.snapshot.path(pilot)).tables}
-        for effect in design.effects:
-            moved = effect.evaluate(table[design.cells_of(effect)], cases) - tables[effect.label].look_up(cases) / STEPS
-            gap[effect.label] += float(moved.std()) / (1 + sampling.controls)
+        for term, effects in design.by_term().items():
+            moves = (
+                e.evaluate(table[design.cells_of(e)], own) - tables[term].look_up(own) / STEPS
+                for e in effects
+                if (own := e.among(cases))[design.inputs[0]].size
+            )
+            gap[term] += max(float(moved.std()) for moved in moves) / (1 + sampling.controls)
     return gap

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from remscale.data_specs.errors import InputError
-from remscale.data_specs.formula import TIME, parse_formulas
+from remscale.data_specs.errors import InputError, suggest
+from remscale.data_specs.formula import TIME, parse_call, parse_formulas
 from remscale.data_specs.records import Record
 from remscale.features.arrays import Floats, Values
 from remscale.features.terms import Term, columns_of
 from remscale.model.fit import require_inputs
 from remscale.pipeline.strays import usual_range
+
+Bases = Mapping[str, str | int]  # reference levels, by statistic
 
 MAX_COEFFICIENTS = 1000  # of one product
 
@@ -52,7 +54,7 @@ class Factor:
             return values
         return np.where(np.isnan(values), np.nan, values == self.contrasted_codes[:, None])
 
-    def placed(self, of_cases: Floats) -> "Factor":
+    def placed(self, of_cases: Floats, base: Bases) -> "Factor":
         """Choose the origin of time, or the reference level, from the values of the cases."""
         if self.statistic == TIME:
             origin, usual = time_origin(of_cases)
@@ -60,7 +62,7 @@ class Factor:
         if self.levels is None:
             return self
         counts = np.bincount(of_cases[~np.isnan(of_cases)].astype(np.intp), minlength=len(self.levels))
-        return replace(self, reference=choose_reference(counts > 0, counts))
+        return replace(self, reference=choose_reference(self.statistic, self.levels, counts > 0, counts, base))
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Product(Record):
     label: str
     factors: tuple[Factor, ...]
     may_be_missing: bool
+    suffix: str = ""  # of its names, which says in which group of events it acts
 
     @property
     def missing_name(self) -> str:
@@ -87,7 +90,7 @@ class Product(Record):
 
     @cached_property
     def names(self) -> list[str]:
-        names = [":".join(parts) for parts in product(*(factor.names for factor in self.factors))]
+        names = [":".join(parts) + self.suffix for parts in product(*(factor.names for factor in self.factors))]
         return [*names, self.missing_name] if self.may_be_missing else names
 
     @property
@@ -143,11 +146,15 @@ class LinearDesign:
             products.append(Product(formula.label, inputs, gaps))
         return cls(products)
 
-    def placed(self, statistics: Mapping[str, Floats], time: Floats) -> "LinearDesign":
+    def placed(self, statistics: Mapping[str, Floats], time: Floats, base: Bases) -> "LinearDesign":
         """Fit each factor to the cases, which have these ``statistics`` and times."""
+        check_base(base, [factor.statistic for factor in self.factors if factor.levels is not None])
         given = {**statistics, TIME: time}
         return LinearDesign(
-            [replace(own, factors=tuple(f.placed(given[f.statistic]) for f in own.factors)) for own in self.products]
+            [
+                replace(own, factors=tuple(f.placed(given[f.statistic], base) for f in own.factors))
+                for own in self.products
+            ]
         )
 
     @property
@@ -182,6 +189,23 @@ def time_origin(times: Floats) -> tuple[float, tuple[float, float] | None]:
     return float(ordered[len(ordered) // 2]), None if usual == (ordered[0], ordered[-1]) else usual
 
 
-def choose_reference(can_anchor: NDArray[np.bool_], counts: NDArray[Any]) -> int:
-    """Take the first level as the reference or, if it has no finite effect, the commonest that has."""
-    return 0 if can_anchor[0] or not can_anchor.any() else int(np.argmax(np.where(can_anchor, counts, -1)))
+def check_base(base: Bases, categorical: Sequence[str]) -> None:
+    """Refuse a base level for anything but these statistics."""
+    for name in base:
+        if parse_call(name).canonical not in (parse_call(known).canonical for known in categorical):
+            hint = suggest(name, categorical) if categorical else "Remove it."
+            raise InputError(f"[model] base has {name!r}, which is no categorical term of this model. {hint}")
+
+
+def choose_reference(
+    statistic: str, levels: Sequence[str], can_anchor: NDArray[np.bool_], counts: NDArray[Any], base: Bases
+) -> int:
+    """Take the level that ``base`` names, or else that of most cases among those with a finite effect."""
+    for name, level in base.items():
+        if parse_call(name).canonical == parse_call(statistic).canonical:
+            if str(level) not in levels:
+                raise InputError(f"[model] base: {name!r} has no level {level!r}. {suggest(str(level), levels)}")
+            if not can_anchor[place := levels.index(str(level))]:
+                raise InputError(f"[model] base: the level {level!r} of {name!r} has no finite effect. Choose another.")
+            return place
+    return int(np.argmax(np.where(can_anchor, counts, -1)))

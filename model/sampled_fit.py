@@ -1,6 +1,6 @@
 """A fitted sampled model. Reading one needs neither PyTorch nor Numba."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import astuple, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.formula import GROUP
 from remscale.data_specs.model import SAMPLED_KINDS
 from remscale.data_specs.summaries import SampledSummary
 from remscale.features.arrays import Floats
@@ -45,7 +46,8 @@ class SampledFit(Fit):
         """Tabulate the effects and their 95% bands, centred over the risk sets.
 
         The columns are ``term, x, estimate, lower, upper``. A model with an interaction adds ``x2``, and one
-        with a categorical term adds ``level``. Levels for missing values are in the summary.
+        with a categorical term adds ``level``. One with groups adds ``group``, and gives each group's curves only
+        over the values that it has. Levels for missing values are in the summary.
         """
         parts = []
         for effect in self.design.effects:
@@ -56,25 +58,35 @@ class SampledFit(Fit):
                 for axis, x in zip(effect.axes, grid, strict=True)
                 if axis.levels
             ]
-            parts.append(
-                {
-                    "term": np.full(size, effect.label),
-                    "x": grid[0],
-                    **{name: getattr(banded, name)[:size] for name in ("estimate", "lower", "upper")},
-                    "x2": grid[1] if len(grid) == 2 else np.full(size, np.nan),
-                    "level": np.array([":".join(names) for names in zip(*levels, strict=True)] or [""] * size),
-                }
-            )
+            part = {
+                "term": np.full(size, effect.term),
+                "group": np.full(size, effect.group.name if effect.group else ""),
+                "x": grid[0],
+                **{name: getattr(banded, name)[:size] for name in ("estimate", "lower", "upper")},
+                "x2": grid[1] if len(grid) == 2 else np.full(size, np.nan),
+                "level": np.array([":".join(names) for names in zip(*levels, strict=True)] or [""] * size),
+            }
+            parts.append({name: column[banded.supported(effect)] for name, column in part.items()})
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if np.isnan(columns["x2"]).all():
             del columns["x2"]
-        if (columns["level"] == "").all():
-            del columns["level"]
+        for name in ("level", "group"):
+            if (columns[name] == "").all():
+                del columns[name]
         return columns
 
     def inputs(self) -> dict[str, dict[str, float] | None]:
         axes = (axis for effect in self.design.effects for axis in effect.axes)
-        return {a.name: dict(zip(a.levels, a.knots.tolist(), strict=True)) if a.levels else None for a in axes}
+        inputs = {a.name: dict(zip(a.levels, a.knots.tolist(), strict=True)) if a.levels else None for a in axes}
+        return inputs | {GROUP: {name: code for code, name in self.design.groups}} if self.design.groups else inputs
+
+    def effect_inputs(self) -> dict[str, tuple[str, ...]]:
+        return {effect.label: tuple(axis.name for axis in effect.axes) for effect in self.design.effects}
+
+    def with_only(self, labels: Collection[str]) -> Self:
+        design = Design([effect for effect in self.design.effects if effect.label in labels])
+        cells = [self.table[self.design.cells_of(effect)] for effect in (*design.tabulated, *design.linear)]
+        return replace(self, design=design, table=np.concatenate(cells), state_dict={})
 
     def score(self, values: Inputs, time: Any = None) -> Floats:
         """Sum the effects, for one array of values by column name. Only ``x:time`` terms need ``time``.

@@ -8,7 +8,7 @@ from remscale.data_specs.versions import __version__
 if TYPE_CHECKING:
     from remscale.api import fit
     from remscale.data_specs.errors import InputError
-    from remscale.features.synth.release import synth
+    from remscale.features.synth.writing import synth
     from remscale.model.dataset import ShardDataset
     from remscale.result import Result, load
     from remscale.study import Study
@@ -25,7 +25,7 @@ _HOMES = {
     "fit": "api",
     "fit_shards": "training",
     "load": "result",
-    "synth": "features.synth.release",
+    "synth": "features.synth.writing",
 }
 
 

@@ -65,13 +65,16 @@ def init(
     time: Annotated[str | None, typer.Option(help="The times' column.")] = None,
     header: Annotated[str | None, typer.Option(help="Names for the columns, in order, separated by commas.")] = None,
     separator: Annotated[str | None, typer.Option(help="The sign between cells.")] = None,
+    template: Annotated[
+        str | None, typer.Option(help="A ready-made study of PatentsView: patents, localisation, examiners or policy.")
+    ] = None,
 ) -> None:
     """Look at the data and write a commented study."""
     from remscale.drafting.draft import draft_study
 
     columns = {role: name for role, name in (("sender", sender), ("receiver", receiver), ("time", time)) if name}
     told = {"columns": columns, "header": tuple(header.split(",")) if header else (), "separator": separator}
-    draft_study(data, out, {key: value for key, value in told.items() if value})
+    draft_study(data, out, {key: value for key, value in told.items() if value}, template)
     typer.echo(f"Wrote {out}. Read it, then: remscale run {out}")
 
 
@@ -84,13 +87,13 @@ def run(
     accept_losses: AcceptLosses = False,
     warm_start: WarmStart = False,
     preview: Annotated[
-        bool, typer.Option("--preview", help="Without a GPU, first fit the terms that need no text.")
+        bool, typer.Option("--preview", help="Without a GPU, first fit what needs few texts or none.")
     ] = False,
 ) -> None:
     """Run every stage that is out of date. This is also the refresh."""
     opened = _open(study, memory=memory, workers=workers, scheduler=scheduler)
-    if preview and (early := opened.run_without_text(accept_losses=accept_losses)):
-        typer.echo("PRELIMINARY: these effects are not adjusted for text similarity. Embedding follows.\n")
+    for early in opened.previews(accept_losses=accept_losses) if preview else ():
+        typer.echo(f"{str(early.workspace.title).replace('Preliminary', 'PRELIMINARY')}. Embedding follows.\n")
         _show(early)
     opened.run(accept_losses=accept_losses, warm_start=warm_start)
     _show(opened)
@@ -131,10 +134,9 @@ def fit(
     warm_start: WarmStart = False,
 ) -> None:
     """Fit the model of a study, or fit one to prepared shards."""
-    listed = [term for entry in terms or () for term in split_outside_brackets(entry, ",")]
     chosen = {
         "kind": kind,
-        "terms": tuple(listed),
+        "terms": _split_terms(terms),
         "architecture": architecture and _layers(architecture),
         "solver": solver,
         "epochs": epochs,
@@ -155,6 +157,10 @@ def fit(
         opened = _open(study, memory=memory, workers=workers, scheduler=scheduler)
         opened.run("fit", warm_start=warm_start)
         _show(opened)
+
+
+def _split_terms(entries: list[str] | None) -> tuple[str, ...]:
+    return tuple(term for entry in entries or () for term in split_outside_brackets(entry, ","))
 
 
 def _layers(text: str) -> str | tuple[int, ...]:
@@ -231,24 +237,40 @@ def evaluate(study: StudyFile, as_json: AsJson = False, memory: Memory = None, w
 @app.command()
 def predict(
     study: StudyFile,
-    sender: Annotated[str | None, typer.Option(help="A known sender's id.")] = None,
+    sender: Annotated[list[str] | None, typer.Option(help="A known sender's id; repeat it.")] = None,
+    senders: Annotated[Path | None, typer.Option(help="A text file with a sender's id on each line.")] = None,
     text: Annotated[str | None, typer.Option(help="A new sender's text.")] = None,
     classes: Annotated[str, typer.Option(help="A new sender's classes, separated by semicolons.")] = "",
     time: Annotated[str | None, typer.Option(help="Default: just after the last event.")] = None,
     k: Annotated[int, typer.Option("--top", "-k", min=1, help="How many receivers.")] = 10,
     out: Annotated[Path | None, typer.Option(help="Write a .csv or .parquet file.")] = None,
 ) -> None:
-    """List the likeliest receivers for a sender, or for a new patent."""
+    """List the likeliest receivers for known senders, or for a new patent."""
     from remscale.output.export import write_columns
 
     names = [name for name in classes.split(";") if name.strip()]
     opened = _open(study)
     out = out and opened.workspace.output(out)
-    ranked = opened.fit().predict(sender, k=k, time=time, text=text, classes=names)
+    listed = [*(sender or ()), *filter(str.strip, senders.read_text("utf-8-sig").splitlines() if senders else ())]
+    asked = listed if senders or len(listed) > 1 else next(iter(listed), None)
+    ranked = opened.fit().predict(asked, k=k, time=time, text=text, classes=names)
     if out:
         write_columns({name: ranked[name].to_numpy() for name in ranked}, out)
     else:
         typer.echo(ranked.to_string(index=False))
+
+
+@app.command()
+def expected(
+    study: StudyFile,
+    out: OutFile,
+    terms: Annotated[list[str] | None, typer.Option(help="Use only these, separated by commas. Default: all.")] = None,
+    by_year: Annotated[bool, typer.Option("--by-year", help="Write a row for each receiver and year.")] = False,
+    memory: Memory = None,
+    workers: Workers = None,
+) -> None:
+    """Write each receiver's observed and expected events."""
+    _open(study, memory=memory, workers=workers).export_expected(out, _split_terms(terms), by_year=by_year)
 
 
 @app.command()
@@ -320,15 +342,16 @@ def download(
     ] = False,
 ) -> None:
     """Fetch the PatentsView tables; with USPTO_API_KEY, the newest and the weeks since."""
+    from remscale.data_specs.settings.needs import Needs
     from remscale.drafting.draft import write_patent_study
     from remscale.pipeline.sources.download import download_patents
     from remscale.pipeline.sources.listing import LEDGER
 
     if not study.exists() and not if_managed:
         write_patent_study(study)
-    data = _open(study).settings.data
-    if not if_managed or (data.source / LEDGER).exists():
-        download_patents(data, zenodo_url=zenodo_url, portal_url=portal_url)
+    settings = _open(study).settings
+    if not if_managed or (settings.data.source / LEDGER).exists():
+        download_patents(settings.data, Needs.of(settings), zenodo_url=zenodo_url, portal_url=portal_url)
 
 
 @app.command()
@@ -340,11 +363,25 @@ def synth(
     vectors: Annotated[bool, typer.Option("--vectors", help="Write vectors, so that nothing needs embedding.")] = False,
     zipped: Annotated[bool, typer.Option("--zip", help="Zip each table.")] = False,
     quality: Annotated[float, typer.Option(help="The sd of a hidden appeal, which makes any model wrong.")] = 0.0,
+    full: Annotated[bool, typer.Option("--full", help="Add people, places, filings and publications.")] = False,
+    clock: Annotated[str, typer.Option(help="The date at which patents cite: grant or filing.")] = "grant",
+    format: Annotated[str, typer.Option(help="patentsview or openalex.")] = "patentsview",
 ) -> None:
     """Write a synthetic PatentsView release with planted effects."""
-    from remscale.features.synth.release import synth
+    from remscale.features.synth.writing import synth
 
-    study = synth(folder, citations, seed, patents=patents, vectors=vectors, zipped=zipped, quality=quality)
+    study = synth(
+        folder,
+        citations,
+        seed,
+        patents=patents,
+        vectors=vectors,
+        zipped=zipped,
+        quality=quality,
+        full=full,
+        clock=clock,
+        format=format,
+    )
     typer.echo(f"Wrote synthetic data, with no real patent in it. Study: {study}")
 
 

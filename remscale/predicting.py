@@ -1,41 +1,55 @@
-"""Put a user's sender, text and classes into the store's terms, and rank receivers."""
+"""Predictions in the user's own ids: the likeliest receivers of some senders, and each receiver's expected events."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from remscale.data_specs.durations import Time
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.settings.sample import Time
+from remscale.features.arrays import Flags
+from remscale.features.history.history import History
+from remscale.features.risk_sets.kinds import risk_set_of
+from remscale.features.terms import check_terms
 from remscale.model.fit import Fit
+from remscale.model.ranking.expected import expected_counts
 from remscale.model.ranking.prediction import predict
 from remscale.pipeline.readers.ids import define_ids
 from remscale.pipeline.readers.patents.releases import classes_sql, split_symbols
 from remscale.pipeline.readers.staged import Request
 from remscale.pipeline.runtime.database import connect
 from remscale.stages.building import EMBED
+from remscale.stages.context import Context
 from remscale.stages.workspace import Workspace
+
+if TYPE_CHECKING:
+    from remscale.features.vectors.mapped import Vectors
 
 
 def top_receivers(
     fit: Fit,
     workspace: Workspace,
-    sender: str | int | None,
+    sender: str | int | Iterable[str | int] | None,
     k: int,
     time: Time | None,
     text: str | None,
     vector: Sequence[float] | None,
     classes: Sequence[str],
 ) -> pd.DataFrame:
-    """Give the columns ``rank, receiver, score``."""
+    """See ``Result.predict``."""
     settings = workspace.settings
-    if settings.data.format == "case-control":
-        raise InputError("Ranking receivers needs a network, which case-control rows are not.")
     if (sender is None) == (text is None and vector is None and not classes):
         raise InputError("Give either a known sender, or the text, vector or classes of a new one.")
-    context = workspace.current(EMBED.name)
+    is_list = isinstance(sender, Iterable) and not isinstance(sender, str)
+    senders = [str(own) for own in (sender if is_list else [sender])]  # type: ignore[union-attr]
+    if not senders:
+        raise InputError("The list of senders is empty.")
+    context = _network(workspace)
     vectors, given = context.vectors, None if vector is None else np.asarray(vector, float)
     if text is not None and vectors:
         if settings.data.vectors is not None:
@@ -48,25 +62,53 @@ def top_receivers(
     names = [name.strip() for name in (classes.split(";") if isinstance(classes, str) else classes)]
     with TemporaryDirectory() as scratch, connect(Path(scratch), workspace.resources) as database:
         define_ids(database, settings.data)
-        if sender is not None:
-            sender = database.value("SELECT id_of(id_key($raw), tidy_id($raw))", raw=str(sender))
+        senders = database.value(
+            "SELECT list_transform($ids, lambda raw: id_of(id_key(raw), tidy_id(raw)))", ids=senders
+        )
         if settings.data.is_patents:
             # A full symbol is cut to the study's level; anything shorter is taken to be at that level.
             symbols = split_symbols("(SELECT '1' AS id, $code || '/' AS code)")
             sql = f"SELECT class FROM ({classes_sql(symbols, Request(settings.data))})"
             names = [database.value(sql, code=name) or name.upper() for name in names]
-    store = context.store
-    ranked = predict(
-        fit,
-        store,
-        vectors,
-        settings.sample,
-        context.statistics,
-        sender=None if sender is None else str(sender),
-        vector=given,
-        classes=sorted(set(names)),
-        time=None if time is None else store.clock.to_time(time),
-        k=k,
-        resources=workspace.resources,
-    )
-    return pd.DataFrame(ranked)
+        store = context.store
+
+        def embed(nodes: Flags) -> "Vectors":
+            from remscale.features.vectors.embedding import embed_texts
+
+            assert vectors
+            alike = replace(settings.embedding, revision=vectors.manifest.language_model["revision"])
+            return embed_texts(alike, store, Path(scratch) / "vectors", workspace.resources, nodes=nodes)
+
+        ranked = predict(
+            fit,
+            store,
+            vectors,
+            settings.sample,
+            context.statistics,
+            senders=None if sender is None else senders,
+            vector=given,
+            classes=sorted(set(names)),
+            time=None if time is None else store.clock.to_time(time),
+            k=k,
+            resources=workspace.resources,
+            embed=embed,
+        )
+    return pd.DataFrame(ranked).drop(columns=[] if is_list else ["sender"])
+
+
+def expected_events(fit: Fit, workspace: Workspace, terms: Sequence[str], *, by_year: bool) -> Iterator[pa.Table]:
+    """Give what ``Result.expected`` does, a year at a time. A node that is never at risk has no row."""
+    context, sample = _network(workspace), workspace.settings.sample
+    check_terms(context.statistics, sample.plugins)
+    risk = risk_set_of(History.of(context.store, context.vectors, workspace.resources), sample)
+    ids, terms = context.store.nodes("id").combine_chunks(), [terms] if isinstance(terms, str) else terms
+    for year, observed, expected in expected_counts(fit, risk, context.statistics, terms, by_year=by_year):
+        nodes = np.flatnonzero((observed > 0) | (expected > 0))
+        when = {} if year is None else {"year": np.full(nodes.size, int(year))}
+        yield pa.table({"receiver": ids.take(nodes), **when, "observed": observed[nodes], "expected": expected[nodes]})
+
+
+def _network(workspace: Workspace) -> Context:
+    if workspace.settings.data.format == "case-control":
+        raise InputError("Predictions need a network, which case-control rows are not.")
+    return workspace.current(EMBED.name)

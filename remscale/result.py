@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from remscale.data_specs.durations import Time
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.formula import TIME, parse_call
-from remscale.data_specs.settings.sample import Time
+from remscale.data_specs.formula import IN_GROUP, TIME, parse_call
 from remscale.data_specs.summaries import Accounts, wald_test
-from remscale.model.contrasts import find_main_effect
+from remscale.model.contrasts import find_main_effects
 from remscale.model.fit import Fit
 from remscale.model.loading import load_fit
 from remscale.model.sampled_fit import SampledFit
@@ -98,18 +98,24 @@ class Result:
         """Give the fit whose effects are measured from these values."""
         if not anchor:
             return self.model
-        labels = {term: find_main_effect(term, self.model.main_effects()) for term in anchor}
-        return self.model.anchored({label: self._values_of(label, anchor[term])[0] for term, label in labels.items()})
+        labels = {label: term for term in anchor for label in find_main_effects(term, self.model.main_effects())}
+        return self.model.anchored({label: self._values_of(label, anchor[term])[0] for label, term in labels.items()})
 
     def contrast(self, term: str, start: Any, end: Any) -> "pd.DataFrame":
         """Give f(end) - f(start) for a term, with its test, its 95% interval, and the same as rate ratios.
 
         ``start`` and ``end`` are values in the term's own units, or the names of levels; either may be a list. The
-        columns are ``term, start, end, estimate, se, z, p, lower, upper, ratio, ratio_lower, ratio_upper``.
+        columns are ``term, start, end, estimate, se, z, p, lower, upper, ratio, ratio_lower, ratio_upper``. Each group
+        has rows of its own.
         """
         import pandas as pd
 
-        label = find_main_effect(term, self.model.main_effects())
+        labels = find_main_effects(term, self.model.main_effects())
+        return pd.concat([self._contrast(label, start, end) for label in labels], ignore_index=True)
+
+    def _contrast(self, label: str, start: Any, end: Any) -> "pd.DataFrame":
+        import pandas as pd
+
         if np.size(start) != np.size(end) and 1 not in (np.size(start), np.size(end)):
             raise InputError("Give start and end as many values, or one of them a single value.")
         ends = np.broadcast_arrays(self._values_of(label, start), self._values_of(label, end))
@@ -124,7 +130,7 @@ class Result:
             )
 
     def _values_of(self, label: str, given: Any) -> NDArray[np.float64]:
-        codes = self.model.inputs()[label]
+        codes = self.model.inputs()[label.partition(IN_GROUP)[0]]
         values = _as_numbers(label, np.ravel(given), codes)
         if (
             not values.size
@@ -182,7 +188,7 @@ class Result:
 
     def predict(
         self,
-        sender: str | int | None = None,
+        sender: str | int | Iterable[str | int] | None = None,
         *,
         k: int = 10,
         time: Time | None = None,
@@ -190,12 +196,29 @@ class Result:
         vector: Sequence[float] | None = None,
         classes: Sequence[str] = (),
     ) -> "pd.DataFrame":
-        """Rank the ``k`` likeliest receivers for a known sender, or for a new one with this text and classes."""
+        """Rank the ``k`` likeliest receivers for known senders, or for a new one with this text and classes.
+
+        The columns are ``rank, receiver, score, probability``, after ``sender`` if there is a list of them.
+        """
         from remscale.predicting import top_receivers
 
+        return top_receivers(self.model, self._workspace(), sender, k, time, text, vector, classes)
+
+    def expected(self, terms: Sequence[str] = (), *, by_year: bool = False) -> "pd.DataFrame":
+        """Count each receiver's modelled events, and those expected from all effects or from these ``terms``' alone.
+
+        The columns are ``receiver, observed, expected``, and with ``by_year`` also ``year``.
+        """
+        import pyarrow as pa
+
+        from remscale.predicting import expected_events
+
+        return pa.concat_tables(expected_events(self.model, self._workspace(), terms, by_year=by_year)).to_pandas()
+
+    def _workspace(self) -> "Workspace":
         if self.study is None:
-            raise InputError("Ranking receivers needs the network. Load the model with load(path, study).")
-        return top_receivers(self.model, self.study.workspace, sender, k, time, text, vector, classes)
+            raise InputError("This needs the network. Load the model with load(path, study).")
+        return self.study.workspace
 
     def save(self, path: Path | str) -> None:
         """Write the model as one ``.npz`` file, with no pickle in it."""

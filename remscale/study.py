@@ -1,33 +1,38 @@
 """A study as users hold it. ``stages/`` does its work."""
 
+import logging
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from remscale.data_specs.errors import Unidentified
 from remscale.data_specs.manifests import EvaluationManifest, ModelManifest
 from remscale.data_specs.model import ARCHITECTURES
 from remscale.data_specs.settings.applicability import check_applicable
 from remscale.data_specs.settings.data import Source
-from remscale.data_specs.settings.study import Embedding, Settings
+from remscale.data_specs.settings.study import Settings
 from remscale.data_specs.settings.study_file import check_settings, read_study, sort_keys
 from remscale.data_specs.summaries import Accounts
 from remscale.output.summary import Summary
 from remscale.pipeline.sources.fingerprints import fingerprint
 from remscale.pipeline.sources.frames import frame_paths, save_frames
 from remscale.pipeline.sources.outputs import guard_output
-from remscale.stages.building import EMBED, FEATURES, INGEST
+from remscale.stages.building import FEATURES, INGEST
 from remscale.stages.context import Context
+from remscale.stages.previews import plan_previews
 from remscale.stages.results import EVALUATE, FIT, REPORT, open_fit
 from remscale.stages.workspace import FRAMES, Workspace
 
 if TYPE_CHECKING:
     from remscale.model.checks.selection import CrossValidation
     from remscale.result import Result
+
+log = logging.getLogger(__name__)
 
 
 class Study:
@@ -61,7 +66,7 @@ class Study:
             frames = frame_paths(settings.data, home / FRAMES)
             no_frames: dict[str, Any] = dict.fromkeys(frames)
             for path in frames.values():
-                guard_output(path, replace(settings.data, **no_frames))
+                guard_output(path, settings.data.with_sources(no_frames))
             settings = replace(settings, data=save_frames(settings.data, home / FRAMES))
             study = cls(
                 settings, home, title="" if out else None, frames={path: fingerprint(path) for path in frames.values()}
@@ -76,21 +81,20 @@ class Study:
         """
         return self.workspace.run(until, accept_losses=accept_losses, warm_start=warm_start)
 
-    def run_without_text(self, *, accept_losses: bool = False) -> "Study | None":
-        """Fit the terms that need no text into ``without-text``, if embedding is still to do on a CPU."""
-        context = self.run(INGEST.name, accept_losses=accept_losses)
-        if self.settings.data.vectors is not None or EMBED.has_run(context) or self.resources.scheduler:
-            return None
-        import torch
+    def previews(self, *, accept_losses: bool = False) -> Iterator["Study"]:
+        """Fit ever fuller studies, one at a time, if embedding is still to do on a CPU.
 
-        terms = tuple(term for term in context.model.terms if not context.needs_vectors([term]))
-        if torch.cuda.is_available() or len(terms) in (0, len(context.model.terms)):
-            return None
-        settings = replace(self.settings, model=replace(self.settings.model, terms=terms), embedding=Embedding())
-        title = f"Preliminary: the {len(terms)} effects that need no text, not adjusted for text similarity"
-        study = Study(settings, self.out / "without-text", title=title, store_home=self.out)
-        study.run()
-        return study
+        The terms that need no text come first, in ``without-text``. All terms follow in ``early``, on doubling shares
+        of the receivers. What they embed is not embedded again.
+        """
+        for folder, settings, title in plan_previews(self.run(INGEST.name, accept_losses=accept_losses)):
+            study = Study(settings, self.out / folder, title=title, store_home=self.out)
+            try:
+                study.run()
+            except Unidentified as error:
+                log.warning("%s. That fit was skipped. %s", title, error)
+            else:
+                yield study
 
     def status(self) -> dict[str, list[str]]:
         """Give, for each stage, why it is out of date. Changes nothing."""
@@ -153,6 +157,14 @@ class Study:
 
         path = self.workspace.output(path)
         write_columns(self.fit().anchored(anchor).effects(), path)
+
+    def export_expected(self, path: Path | str, terms: Sequence[str] = (), *, by_year: bool = False) -> None:
+        """Write what ``Result.expected`` gives, as CSV or Parquet."""
+        from remscale.output.export import write_tables
+        from remscale.predicting import expected_events
+
+        path = self.workspace.output(path)
+        write_tables(expected_events(self.fit().model, self.workspace, terms, by_year=by_year), path)
 
     def export_set_aside(self, path: Path | str, *, nodes: bool = False) -> None:
         """Write the events, or the nodes, that were set aside, each with its reason."""

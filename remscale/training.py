@@ -1,7 +1,7 @@
 """Fit a model to a folder of shards alone, with none of the libraries that ingest needs."""
 
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any, cast, get_args, get_type_hints
 
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.manifests import StoreManifest
@@ -40,6 +40,8 @@ def fit_shards(
             raise InputError(f"{key} cannot be {value!r}. {suggest(value, get_args(hints[key]))}")
     check_model(Model(**model))
     shards = Shards.open(folder)
+    if model.get("by", shards.manifest.by) != shards.manifest.by or "breaks" in model:
+        raise InputError("Shards hold the groups that their study names. Set `by` there, and run it.")
     home = None if out is None else Path(out)
     if home:
         _guard_folder(home, Path(folder).absolute())
@@ -59,8 +61,7 @@ def _guard_folder(home: Path, shards: Path) -> None:
     data = None
     if store and (manifest := StoreManifest.from_json(store.content)).places:
         keys: dict[str, Any] = {key: Path(full) for key, (full, _) in manifest.places.items()}
-        keys["format"] = manifest.format
-        data = Data(**keys)
+        data = Data(source=None, format=cast(Any, manifest.format)).with_sources(keys)
     for name in SAVED_FILES:
         path = guard_output(home / name, data)
         if path.exists() and not (home / "model.npz").exists():

@@ -24,6 +24,8 @@ def check_applicable(settings: Settings) -> None:
     if model.kind in EXACT_KINDS and model.seed != settings.sample.seed:
         _refuse("model", model, Model(), [("seed", f'kind = "{model.kind}" draws nothing')])
     check_model(model)
+    if model.by and (model.kind in EXACT_KINDS or data.format == "case-control"):
+        raise InputError('[model] by needs events, and kind = "linear", "spline" or "dream".')
     if data.format == "case-control":
         if model.kind in EXACT_KINDS:
             raise InputError(f'kind = "{model.kind}" needs whole risk sets. For case-control rows, use "linear".')
@@ -56,18 +58,27 @@ def _idle_data(data: Data) -> Idle:
     if data.format != "case-control":
         yield "control_suffix", f"{this_format} has no prepared controls"
     if not data.is_patents:
-        yield "types withdrawn class_scheme class_level", f"{this_format} does not hold patents"
+        yield "types class_scheme class_level publications clock", f"{this_format} does not hold patents"
+    if not data.is_bulk:
+        yield "withdrawn", f"{this_format} does not hold patents"
+    if data.format != "openalex":
+        yield "years cite_same_year", f"{this_format} is not OpenAlex"
     if data.kind != "citation":
         yield "cite_same_time", f'network = "{data.kind}" has no citations'
-    if data.is_patents:
-        yield "infer_entry recipient_separator ignore_case", f"{this_format} has patent numbers and grant dates"
-        yield "time_zone time_unit time_origin", "grant dates are whole days"
+    if data.is_bulk:
+        yield "infer_entry recipient_separator ignore_case", f"{this_format} has ids and dates of its own"
+        yield "time_zone time_unit time_origin", "its dates are whole days"
+    if data.nodes is None:
+        yield "combine", "the study has no table of nodes"
+    if data.format in ("fastpat", "nber"):
+        yield "publications", f"{this_format} has no pre-grant publications"
     if data.format in ("fastpat", "nber", "uspto-xml"):
         yield "withdrawn", f"{this_format} does not say which patents are withdrawn"
     if data.format == "fastpat":
         yield "class_scheme", f"{this_format} has no CPC"
     if data.format == "nber":
         yield "class_scheme class_level", f"{this_format} has US classes only"
+        yield "clock", f"{this_format} has no filing dates"
     if data.format == "case-control":
         keys = "network nodes vectors pairs changes two_mode infer_entry cite_same_time recipient_separator"
         yield keys, "case-control rows hold their own controls and statistics"
@@ -76,13 +87,15 @@ def _idle_data(data: Data) -> Idle:
 def _idle_sample(data: Data, sample: Sample, model: Model) -> Idle:
     if data.format == "case-control":
         keys = "classes sender_classes categories sender_share receiver_choice controls counter_match plugins"
-        yield f"{keys} proposal candidates", "case-control rows are sampled already"
-    if data.format in ("fastpat", "nber"):
+        yield f"{keys} proposal candidates receiver_share exclude match", "case-control rows are sampled already"
+    if data.format in ("fastpat", "nber", "openalex"):
         yield "categories", f'format = "{data.format}" has no categories'
     if model.kind in EXACT_KINDS:
         yield "counter_match", f'kind = "{model.kind}" uses the whole risk set'
         if sample.proposal == "model":
             yield "proposal", f'kind = "{model.kind}" uses the whole risk set'
+    if model.kind == "aalen":
+        yield "match", "Aalen's model has one baseline for all pairs"
     if not sample.draws_from_model(model.kind):
         yield "candidates", "controls are not drawn from the model"
 
@@ -101,5 +114,7 @@ def _idle_model(model: Model) -> Idle:
         yield "device", f"{this_kind} is fitted on the CPU"
     if model.kind == "aalen" and model.groupings != ("none",):
         yield "cluster", f"{this_kind} takes events as independent"
+    if model.by != "period":
+        yield "breaks", 'by is not "period"'
     if model.kind != "aalen":
         yield "bandwidth", f"{this_kind} has no coefficients to smooth over time"

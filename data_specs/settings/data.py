@@ -8,6 +8,7 @@ from zoneinfo import available_timezones
 from remscale.data_specs.durations import TimeUnit
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.limits import MAX_CONTROLS
+from remscale.data_specs.openalex import FILTERS
 from remscale.data_specs.patents import PATENT_FORMATS, PatentType
 from remscale.data_specs.settings.spelling import LAYOUT_KEYS, Spelling
 
@@ -21,14 +22,15 @@ class Data(Spelling):
     """Where the rows are, and what they mean."""
 
     source: Source
-    format: Literal["table", "case-control", "patentsview", "fastpat", "nber", "uspto-xml"] = "table"
+    format: Literal["table", "case-control", "patentsview", "fastpat", "nber", "uspto-xml", "openalex"] = "table"
     network: Literal["citation", "repeated", "first-contact"] | None = None
-    nodes: Source = None
+    nodes: Source = None  # or a tuple: of tables, the first lists the nodes, and the rest only add attributes
     vectors: Source = None
     pairs: Source = None
     changes: Source = None
     spelling: dict[str, Spelling] = field(default_factory=dict)  # by one of TABLE_KEYS
     where: dict[str, str | bool | int | tuple[str | bool | int, ...]] = field(default_factory=dict)
+    combine: dict[str, Literal["mean", "median", "min", "max", "sum"]] = field(default_factory=dict)  # by attribute
     two_mode: bool = False
     infer_entry: bool = False
     cite_same_time: bool = False  # a citing node may cite one that enters at the same time
@@ -44,6 +46,11 @@ class Data(Spelling):
     withdrawn: bool = False
     class_scheme: Literal["ipc", "cpc"] = "ipc"
     class_level: Literal["section", "class", "subclass", "group"] = "class"
+    publications: bool | None = None  # use citations to pre-grant publications; None: if their tables are there
+    clock: Literal["grant", "filing"] = "grant"  # the date at which a patent cites
+    # OpenAlex.
+    years: tuple[int, int] | None = None  # the first and the last
+    cite_same_year: bool = False  # a work that is dated by its year alone cites at the end of that year
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,12 +63,16 @@ class Data(Spelling):
             raise InputError(f'[data] time_zone cannot be {self.time_zone!r}. Give a name such as "Europe/Paris".')
         if self.kind == "citation" and self.two_mode:
             raise InputError('[data] two_mode needs network = "repeated" or "first-contact".')
-        if self.is_patents and self.kind != "citation":
+        if self.is_bulk and self.kind != "citation":
             raise InputError(f'[data] format = "{self.format}" holds citations. Remove the key `network`.')
         if self.updates is not None and not self.is_patents:
             raise InputError("[data] updates is for weekly patent XML. Give `source` a folder or a glob.")
         if self.where and self.is_patents:
             raise InputError("[data] where is for tables. Filter patents with `types` and the [sample] keys.")
+        for name in self.where.keys() - FILTERS if self.format == "openalex" else ():
+            raise InputError(f"[data] where has {name!r}, by which works cannot be chosen. {suggest(name, FILTERS)}")
+        if self.years and self.years[0] > self.years[1]:
+            raise InputError(f"[data] years cannot be {list(self.years)}. Give the first year, and then the last.")
 
     def spelling_of(self, table: str) -> Spelling:
         """Give the keys that hold for one of ``TABLE_KEYS``: its own, over those of ``[data]``."""
@@ -74,6 +85,25 @@ class Data(Spelling):
         """List the values of a column that ``where`` keeps."""
         values = self.where[column]
         return values if isinstance(values, list | tuple) else [values]
+
+    def sources(self) -> dict[str, Source]:
+        """Give each source by its key. Further tables of nodes are ``nodes_2`` and so on."""
+        given = {key: getattr(self, key) for key in SOURCE_KEYS}
+        if isinstance(self.nodes, list | tuple):
+            given["nodes"] = None
+            given |= {f"nodes_{k}" if k > 1 else "nodes": table for k, table in enumerate(self.nodes, 1)}
+        return {key: source for key, source in given.items() if source is not None}
+
+    def with_sources(self, changed: dict[str, Any]) -> "Data":
+        """Replace some of ``sources``."""
+        given = self.sources() | changed
+        nodes = tuple(given.pop(key) for key in list(given) if key.startswith("nodes"))
+        return replace(self, **given, nodes=nodes if len(nodes) > 1 else next(iter(nodes), None))
+
+    @property
+    def node_table(self) -> Source:
+        """The first table of nodes."""
+        return self.sources().get("nodes")
 
     def without_sources(self) -> "Data":
         """Keep what decides how files are read, and drop where they are."""
@@ -98,3 +128,8 @@ class Data(Spelling):
     @property
     def is_patents(self) -> bool:
         return self.format in PATENT_FORMATS
+
+    @property
+    def is_bulk(self) -> bool:
+        """Whether the source is a publisher's files, which list the nodes, and in which later releases prevail."""
+        return self.is_patents or self.format == "openalex"

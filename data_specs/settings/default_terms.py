@@ -14,7 +14,7 @@ def default_terms(data: Data, kind: str, *, has_vectors: bool, has_classes: bool
         lacking = {
             "text_similarity": not has_vectors,
             "class_jaccard": not has_classes,
-            "receiver_year": not data.is_patents,
+            "receiver_year": not data.is_bulk,
         }
         return tuple(term for term in PATENT_TERMS if not lacking.get(term))
     if data.kind == "citation":

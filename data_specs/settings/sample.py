@@ -1,15 +1,13 @@
 """The ``[sample]`` and ``[evaluate]`` tables of a study."""
 
 from dataclasses import dataclass
-from datetime import date, datetime
 from pathlib import Path
 from typing import Literal
 
+from remscale.data_specs.durations import Time
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.limits import MAX_CONTROLS
 from remscale.data_specs.model import SAMPLED_KINDS
-
-Time = int | float | datetime | date | str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +20,9 @@ class Sample:
     sender_classes: tuple[str, ...] = ()  # the same for senders alone
     categories: tuple[str, ...] = ()  # events whose `category` is one of these
     sender_share: float = 1.0  # a seeded share of the senders, for pilot runs
+    receiver_share: float = 1.0  # likewise of the receivers; a larger share holds every smaller one
+    exclude: tuple[str, ...] = ()  # statistics: a pair for which one is positive is neither a case nor at risk
+    match: tuple[str, ...] = ()  # a risk set holds only the pairs that agree with its case in these
     receiver_choice: bool = False  # hold the sender fixed; always so for citations
     proposal: Literal["model", "uniform"] | None = None  # None: "model", unless counter-matched or the fit is exact
     controls: int | None = None  # None: by the size of the data for "model", and otherwise 1
@@ -41,12 +42,20 @@ class Sample:
             raise InputError(
                 f'controls = {self.controls}: choose 1 to {MAX_CONTROLS}, or kind = "cox" for the whole risk set.'
             )
-        if not 0 < self.sender_share <= 1:
-            raise InputError(f"sender_share = {self.sender_share}: choose a share above 0 and at most 1.")
+        for key, share in (("sender_share", self.sender_share), ("receiver_share", self.receiver_share)):
+            if not 0 < share <= 1:
+                raise InputError(f"{key} = {share}: choose a share above 0 and at most 1.")
+        if self.counter_match and (self.match or self.exclude):
+            raise InputError("counter_match does not go with `match` or `exclude`. Remove it.")
         if not 0 <= self.seed < 2**63:
             raise InputError(f"seed = {self.seed}: choose a whole number from 0 to 2**63 - 1.")
         if self.counter_match not in (None, "partners", "class"):
             raise InputError(f'counter_match = {self.counter_match!r}: choose "partners" or "class".')
+
+    @property
+    def filters_events(self) -> bool:
+        """Whether anything but the period and the shares keeps an event from being modelled."""
+        return bool(self.classes or self.sender_classes or self.categories or self.exclude or self.match)
 
     def draws_from_model(self, kind: str) -> bool:
         """Tell whether a pilot fit chooses the controls, for this kind of model."""

@@ -10,7 +10,6 @@ from pydantic import TypeAdapter, ValidationError
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.model import EXACT_KINDS, SAMPLED_KINDS
 from remscale.data_specs.settings.applicability import check_applicable
-from remscale.data_specs.settings.data import SOURCE_KEYS
 from remscale.data_specs.settings.spelling import Spelling
 from remscale.data_specs.settings.study import Settings
 
@@ -41,17 +40,16 @@ def check_settings(tables: dict[str, Any], base: Path) -> Settings:
         return base.absolute() / Path(path).expanduser()
 
     paths: dict[str, Any] = {}
-    for key in SOURCE_KEYS:
-        value = getattr(settings.data, key)
+    for key, value in ({"source": None} | settings.data.sources()).items():
         if isinstance(value, str | Path):
             paths[key] = anchor(value)
-        elif not hasattr(value, "__arrow_c_stream__") and (value is not None or key == "source"):
+        elif not hasattr(value, "__arrow_c_stream__"):
             raise InputError(f"[data] {key} must be one path or glob, or a data frame.")
     check_applicable(settings)
     model = settings.embedding.model
     return replace(
         settings,
-        data=replace(settings.data, **paths),
+        data=settings.data.with_sources(paths),
         sample=replace(settings.sample, plugins=tuple(map(anchor, settings.sample.plugins))),
         embedding=replace(
             settings.embedding,

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.manifests import Partition
-from remscale.features.arrays import Floats, Nodes, writable
+from remscale.features.arrays import Floats, Ints, Nodes, writable
 from remscale.pipeline.storage.event_store import EventStore
 
 # A usual partition is then one chunk, and a chunk's four columns take at most 36 MB.
@@ -135,13 +136,31 @@ class EventsInMemory(EventLog):
         raise InputError(f"Simulated events have no {name}.")
 
 
+class EventsOfCategory(EventLog):
+    """Another log's events of one category. Its chunks keep their bounds, so its events cannot be found by number."""
+
+    def __init__(self, log: EventLog, category: str) -> None:
+        super().__init__(log.partitions)
+        self._log, self._category = log, category
+        self.read = lru_cache(maxsize=_RECENT_CHUNKS)(lambda rows: _take(log.read(rows), self._kept(rows)))
+
+    def column(self, rows: Rows, name: str) -> pa.ChunkedArray:
+        return self._log.column(rows, name).take(self._kept(rows))
+
+    def _kept(self, rows: Rows) -> Ints:
+        return np.flatnonzero(pc.is_in(self._log.column(rows, "category"), pa.array([self._category])).to_numpy())
+
+
 def _join(pieces: Iterable[Events]) -> Events:
     empty = Events(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
     return Events(*map(np.concatenate, zip(empty, *pieces, strict=True)))
 
 
 def _involving(events: Events, node: int) -> Events:
-    rows = np.flatnonzero((events.sender == node) | (events.receiver == node))
+    return _take(events, np.flatnonzero((events.sender == node) | (events.receiver == node)))
+
+
+def _take(events: Events, rows: Ints) -> Events:
     return Events._make(column[rows] if column.size else column for column in events)
 
 

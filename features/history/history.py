@@ -1,11 +1,14 @@
 """What a term is built on: the events, the nodes and the vectors, and whatever terms have made of them."""
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
+from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.manifests import NetworkFacts
 from remscale.features.arrays import Floats, Values
-from remscale.features.history.events import EventLog, StoredEvents
+from remscale.features.history.events import EventLog, EventsOfCategory, StoredEvents
 from remscale.features.history.memo import Memo
 from remscale.features.history.nodes import NodeTable, StoredNodes
 from remscale.pipeline.capacity import require_nodes
@@ -55,6 +58,7 @@ class History:
         self.saved_tallies: SavedTallies | None = None
         self.index_only_of: int | None = None  # a node: the index holds just the events that it sends or receives
         self.term_classes: set[Any] = set()  # of each term that was built on this history
+        self.category: str | None = None  # if it holds the events of one alone
         self._of_events = Memo()
 
     @classmethod
@@ -83,6 +87,30 @@ class History:
     def node_array(self, name: str) -> Values:
         """Read a numeric attribute, by node number."""
         return self.nodes.array(name)
+
+    def of_category(self, category: str) -> "History":
+        """Give the same nodes with only the events of one category."""
+
+        def narrow() -> History:
+            self.require_categories([category], "category")
+            view = copy(self)
+            view.events, view.category = EventsOfCategory(self.events, category), category
+            view.keep, view._of_events = Memo().keep, Memo()
+            return view
+
+        return self._of_events.keep(("category", category), narrow)
+
+    def require_categories(self, categories: Sequence[str], key: str) -> None:
+        """Refuse a category, named under ``key``, that no event has. The latest events nearly always show them all."""
+        if "category" not in self.facts.event_columns:
+            raise InputError(f"{key} needs a `category` column in the events.")
+        seen: set[str] = set()
+        for chunk in reversed(self.events.chunks):
+            seen.update(self.events.column(chunk, "category").drop_null().unique().to_pylist())
+            if seen.issuperset(categories):
+                return
+        absent = next(name for name in categories if name not in seen)
+        raise InputError(f"{key} has {absent!r}, which no event has. {suggest(absent, sorted(seen))}")
 
     @property
     def index(self) -> "PairIndex":

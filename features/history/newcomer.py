@@ -66,6 +66,6 @@ class _WithNode(StoredNodes):
 
     def _read_sets(self, name: str) -> Sets:
         stored, own = super()._read_sets(name), self._classes if name == "classes" else []
-        levels = tuple(dict.fromkeys([*stored.levels, *own]))
-        codes = np.array([levels.index(level) for level in own], np.int32)
+        levels = pa.concat_arrays([stored.levels, pa.array(own, pa.string())]).unique() if own else stored.levels
+        codes = np.array([levels.index(level).as_py() for level in own], np.int32)
         return Sets(np.append(stored.offsets, stored.offsets[-1] + codes.size), np.append(stored.codes, codes), levels)

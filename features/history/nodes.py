@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.schemas import ATTRIBUTE, canonical
+from remscale.data_specs.formula import canonical
+from remscale.data_specs.schemas import ATTRIBUTE
 from remscale.features.arrays import Nodes, Values, writable
 from remscale.features.history.memo import Memo
 from remscale.pipeline.storage.event_store import EventStore, Sets
@@ -96,12 +98,16 @@ class NodesInMemory(NodeTable):
 
 def _require_split(name: str, sets: Sets) -> Sets:
     """Refuse sets that were written with another separator: most members that have it are made of other members."""
-    levels = set(sets.levels)
     for sign in ",| .":  # 1,2 has been read as the number 1.2
-        joined = [level for level in sets.levels if sign in level]
-        lists = [level for level in joined if all(part.strip() in levels for part in level.split(sign))]
+        joined = sets.levels.filter(pc.match_substring(sets.levels, sign))
+        if not len(joined):
+            continue
+        parts = pc.split_pattern(joined, sign)
+        known = pc.is_in(pc.utf8_trim_whitespace(pc.list_flatten(parts)), sets.levels).to_numpy(zero_copy_only=False)
+        lists = joined.filter(np.bincount(pc.list_parent_indices(parts), ~known) == 0)
         if 2 * len(lists) > len(joined):
             raise InputError(
-                f"{name!r} has values such as {lists[0]!r}, which seem to be sets. Separate their members by ';'."
+                f"{name!r} has values such as {lists[0].as_py()!r}, which seem to be sets. "
+                "Separate their members by ';'."
             )
     return sets

@@ -118,6 +118,8 @@ class Tally:
     def _save(self) -> None:
         history = self._history
         n_nodes = sum(partition.n_nodes for partition in history.events.partitions[: self._save_at])
+        if history.facts.cites_before_entry:
+            n_nodes = history.n_nodes
 
         def write(path: Path) -> None:
             with path.open("wb") as file:
@@ -132,4 +134,4 @@ class Tally:
     def _name(self, number: int) -> str:
         before = self._history.events.partitions[number - 1].digest
         recipe = STAGE_VERSIONS["features"], before, self._side, self._latest, self._weighted, self._half_life
-        return f"state-{digest(recipe)}.npy"
+        return f"state-{digest(recipe, self._history.category)}.npy"

@@ -1,23 +1,22 @@
 """The events that are modelled. All others only build history."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from remscale.data_specs.errors import InputError, suggest
+from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values
 from remscale.features.candidates import Candidates
 from remscale.features.draws import event_ids
 from remscale.features.history.events import EventLog, Rows
-from remscale.features.history.history import History
 from remscale.features.risk_sets.kinds import RiskSet
 
 NOTHING_MODELLED = (
-    "No event is modelled: all {:,} only build history. Check start, end, classes, sender_classes, categories and "
-    "sender_share under [sample]."
+    "No event is modelled: all {:,} only build history. Check start, end, classes, sender_classes, categories, "
+    "sender_share, receiver_share, exclude and match under [sample]."
 )
 
 
@@ -44,7 +43,12 @@ class Cases(NamedTuple):
 
 def select_cases(risk: RiskSet, chunk: Rows, rows: Rows | None = None) -> Cases:
     """Pick the modelled events of a chunk, or of some of its ``rows``."""
-    history, nodes, rows = risk.history, risk.nodes, rows or chunk
+    return locate_cases(risk, chunk, rows or chunk)[0]
+
+
+def locate_cases(risk: RiskSet, chunk: Rows, rows: Rows) -> tuple[Cases, Flags]:
+    """Pick the modelled events among ``rows``, and mark which they are."""
+    history, nodes = risk.history, risk.nodes
     part = slice(rows.first - chunk.first, rows.stop - chunk.first)
     events, key = history.events.read(chunk), history.node_array("key")
     time, sender, receiver = events.time[part], events.sender[part], events.receiver[part]
@@ -57,10 +61,12 @@ def select_cases(risk: RiskSet, chunk: Rows, rows: Rows | None = None) -> Cases:
     if history.facts.entry_inferred:
         keep &= nodes.is_present(sender, time) & nodes.is_present(receiver, time)
     if categories := risk.sample.categories:
-        history.keep(("categories", *categories), lambda: _require_categories(history, categories))
+        history.keep(("categories", *categories), lambda: history.require_categories(categories, "[sample] categories"))
         keep &= pc.is_in(history.events.column(rows, "category"), pa.array(categories)).to_numpy()
+    if risk.exclusion:
+        keep[keep] = ~risk.exclusion.holds(sender[keep], receiver[keep])
     cases = Cases(event_ids(key, sender, receiver, time, repeats), time, sender, receiver, cluster)
-    return cases if keep.all() else cases.take(keep)
+    return cases if keep.all() else cases.take(keep), keep
 
 
 def iter_cases(risk: RiskSet) -> Iterator[Cases]:
@@ -73,19 +79,6 @@ def iter_cases(risk: RiskSet) -> Iterator[Cases]:
             yield cases
     if not found:
         raise InputError(NOTHING_MODELLED.format(risk.history.events.count))
-
-
-def _require_categories(history: History, categories: Sequence[str]) -> None:
-    """Refuse a category that no event has. The latest events nearly always show them all."""
-    if "category" not in history.facts.event_columns:
-        raise InputError("[sample] categories needs a `category` column in the events.")
-    seen: set[str] = set()
-    for chunk in reversed(history.events.chunks):
-        seen.update(history.events.column(chunk, "category").drop_null().unique().to_pylist())
-        if seen.issuperset(categories):
-            return
-    absent = next(name for name in categories if name not in seen)
-    raise InputError(f"[sample] categories has {absent!r}, which no event has. {suggest(absent, sorted(seen))}")
 
 
 def _repeats_before(log: EventLog, chunk: Rows, row: int) -> int:

@@ -1,21 +1,26 @@
 """The risk set at every time: one class for each kind of network."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
+from remscale.data_specs.errors import InputError
 from remscale.data_specs.settings.sample import Sample
-from remscale.features.arrays import Flags, Floats, Ints, Nodes, just_after, pair_code
+from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values, just_after, pair_code, split_code
 from remscale.features.candidates import Candidates
 from remscale.features.history.history import History
+from remscale.features.risk_sets.exclusion import Exclusion
+from remscale.features.risk_sets.matching import Strata
 from remscale.features.risk_sets.presence import Presence
-from remscale.features.risk_sets.spans import Picker, Spans
+from remscale.features.risk_sets.spans import Picker, Spans, SparseSpans
 
 
 class RiskSet:
     """Every ordered pair of distinct nodes that are eligible and present, as for ``network = "repeated"``.
 
-    With ``fixed_sender``, an event's risk set holds only the pairs that share its sender. Threads may share this.
+    With ``fixed_sender``, an event's risk set holds only the pairs that share its sender. With ``match``, it holds only
+    those whose two ends are in the strata of the event's. Threads may share this.
     """
 
     pairs_repeat = True  # a pair can have several events
@@ -26,29 +31,64 @@ class RiskSet:
         self.history, self.sample = history, sample
         self.start, self.end = history.facts.clock.period(sample)
         self.fixed_sender = self.sends_on_entry or sample.receiver_choice
-        self.nodes = nodes = Presence(history, sample, after_entry=self._arrives_after_entry())
-        self.receivers = nodes.spans(nodes.receives)
+        self.strata = Strata.of(history, sample.match, "sender"), Strata.of(history, sample.match, "receiver")
+        of_senders, of_receivers = self.strata
+        if self.fixed_sender and of_senders.codes is not None:
+            raise InputError("[sample] match names the sender, which is the same throughout a risk set. Remove that.")
+        self.nodes = nodes = Presence(history, sample, self.strata, after_entry=self._arrives_after_entry())
+        self.receivers = nodes.spans(nodes.receives, *of_receivers)
+        self.exclusion = None
+        if sample.exclude:
+            self.exclusion = Exclusion(history, sample.exclude, nodes, of_receivers, fixed_sender=self.fixed_sender)
         if not self.fixed_sender:
-            self.senders = nodes.spans(nodes.sends)
-            self._both = nodes.spans(nodes.sends & nodes.receives)
+            self.senders = nodes.spans(nodes.sends, *of_senders)
+            both = np.flatnonzero(nodes.sends & nodes.receives).astype(np.int32)
+            self._loops = self._spans(both, both, nodes.arrival[both], nodes.exit[both])
         self._closed = self.closed_spans()
 
     def _arrives_after_entry(self) -> bool:
         # A node whose entry is inferred would be at risk at its first event only because it fired.
         return self.history.facts.entry_inferred
 
-    def sizes(self, sender: Nodes, time: Floats) -> Ints:
-        """Count the risk set of an event by ``sender[i]`` at ``time[i]``, the event included."""
-        size = self.receivers.count(time)
+    def sizes(self, cases: Candidates) -> Ints:
+        """Count the risk set of each event, the event included."""
+        (sender, receiver, time), (of_senders, of_receivers) = cases, self.strata
+        size, key = self.receivers.count(time, of_receivers.key(receiver)), self._key(sender, receiver)
         if self.fixed_sender:
-            size -= self.nodes.receives[sender] & self.nodes.is_present(sender, time)
+            itself = self.nodes.receives[sender] & self.nodes.is_present(sender, time)
+            if self.exclusion:
+                size -= self.exclusion.count_sharing(cases)
+                itself &= ~self.exclusion.share(sender, sender)
+            size -= itself & of_receivers.agree(sender, receiver)
         else:
-            size = size * self.senders.count(time) - self._both.count(time)
-        return size - self._closed.count(time, sender) if self._closed else size
+            size = size * self.senders.count(time, of_senders.key(sender)) - self._loops.count(time, key)
+        return size - self._closed.count(time, key) if self._closed else size
 
     def contains(self, candidates: Candidates) -> Flags:
-        """Tell which pairs of eligible, present nodes are at risk."""
-        return candidates.sender != candidates.receiver
+        """Tell which pairs of eligible, present nodes are at risk, in their own strata."""
+        sender, receiver, _ = candidates
+        return (sender != receiver) & ~self.exclusion.holds(sender, receiver) if self.exclusion else sender != receiver
+
+    def matches(self, candidates: Candidates, cases: Candidates) -> Flags | bool:
+        """Tell which candidates are in the strata of their cases."""
+        of_senders, of_receivers = self.strata
+        same_senders = of_senders.agree(candidates.sender, cases.sender)
+        return same_senders & of_receivers.agree(candidates.receiver, cases.receiver)
+
+    @property
+    def lists_all_gaps(self) -> bool:
+        """Whether all pairs of eligible, present nodes are at risk, but for loops and ``closures``."""
+        return not self.sample.match and not (self.exclusion and self.exclusion.sets)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the same holds with no closures."""
+        return self.lists_all_gaps and not self._closed
+
+    @cached_property
+    def standing(self) -> Flags:
+        """The nodes that can be an end of a control, other than as the sender of a citation."""
+        return self.nodes.receives if self.sends_on_entry else self.nodes.receives | self.nodes.sends
 
     def holds(self, candidates: Candidates) -> Flags:
         """Tell which pairs of any nodes are at risk. A node may be -1, which is none."""
@@ -63,10 +103,11 @@ class RiskSet:
     @property
     def most_members(self) -> int:
         """A size that no risk set passes."""
-        sends, receives = self.nodes.sends, self.nodes.receives
+        n_receivers = int(np.diff(self.receivers.offsets).max())
         if self.fixed_sender:
-            return int(receives.sum())
-        return int(sends.sum()) * int(receives.sum()) - int((sends & receives).sum())
+            return n_receivers
+        n_loops = 0 if self.sample.match else self._loops.items.size
+        return int(np.diff(self.senders.offsets).max()) * n_receivers - n_loops
 
     def senders_at(self, time: float, sender: int) -> Nodes:
         """List the senders of a risk set. ``sender`` is -1 if it is not fixed."""
@@ -81,7 +122,18 @@ class RiskSet:
         return np.inf
 
     def closures(self) -> tuple[Nodes, Nodes, Floats]:
-        """List the senders and receivers of the pairs that ever close, with their closing times."""
+        """List the senders and receivers of the pairs that ever close, with their closing times.
+
+        A pair that ``exclude`` lists closes at -inf.
+        """
+        sender, receiver, time = self._closed_by_events()
+        if not self.exclusion:
+            return sender, receiver, time
+        kept, listed = ~self.exclusion.holds(sender, receiver), self.exclusion.listed
+        codes = np.r_[pair_code(sender, receiver)[kept], listed]
+        return *split_code(codes), np.r_[time[kept], np.full(listed.size, -np.inf)]
+
+    def _closed_by_events(self) -> tuple[Nodes, Nodes, Floats]:
         return np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0)
 
     def closed_spans(self, among: Callable[[Nodes, Nodes], Flags] | None = None) -> Spans | None:
@@ -92,12 +144,27 @@ class RiskSet:
 
     def pair_spans(self, sender: Nodes, receiver: Nodes, after: Floats, until: Floats | float) -> Spans:
         """Follow the eligible ones among some pairs while they are present and ``after < t <= until``."""
-        nodes, code, start = self.nodes, pair_code(sender, receiver), just_after(after)
+        nodes = self.nodes
+        start = np.maximum(just_after(after), nodes.arrival[receiver])
+        start = start if self.fixed_sender else np.maximum(start, nodes.arrival[sender])
         stop = np.minimum(np.minimum(nodes.exit[sender], nodes.exit[receiver]), until)
         rows = np.flatnonzero(nodes.sends[sender] & nodes.receives[receiver])
-        rows = rows[np.lexsort((code[rows], start[rows]))]
-        key = sender[rows] if self.fixed_sender else None
-        return Spans(code[rows], start[rows], stop[rows], key, self.history.n_nodes)
+        rows = rows[np.lexsort((pair_code(sender, receiver)[rows], start[rows]))]
+        return self._spans(sender[rows], receiver[rows], start[rows], stop[rows])
+
+    def _spans(self, sender: Nodes, receiver: Nodes, start: Floats, stop: Floats) -> Spans:
+        code, key = pair_code(sender, receiver), self._key(sender, receiver)
+        if self.sample.match and key is not None:
+            return SparseSpans(code, start, stop, key)
+        return Spans(code, start, stop, key, self.history.n_nodes)
+
+    def _key(self, sender: Nodes, receiver: Nodes) -> Values | None:
+        """Give the pairs that can be in one risk set one number. None: all can."""
+        if not self.sample.match:
+            return sender if self.fixed_sender else None
+        return pair_code(
+            sender if self.fixed_sender else self.strata[0].number(sender), self.strata[1].number(receiver)
+        )
 
 
 class FirstContactRiskSet(RiskSet):
@@ -112,7 +179,7 @@ class FirstContactRiskSet(RiskSet):
     def closing_times(self, sender: Nodes, receiver: Nodes) -> Floats:
         return self.history.index.first_time(sender, receiver)
 
-    def closures(self) -> tuple[Nodes, Nodes, Floats]:
+    def _closed_by_events(self) -> tuple[Nodes, Nodes, Floats]:
         index = self.history.index
         return index.ends[0], index.ends[1], index.graph.first_time
 
@@ -140,10 +207,12 @@ class UniformPairs:
     """Draws pairs of eligible, present nodes uniformly, for one thread. ``RiskSet.contains`` rejects the rest."""
 
     def __init__(self, risk: RiskSet) -> None:
-        self._receivers = Picker(risk.receivers)
+        self._receivers, self._strata = Picker(risk.receivers), risk.strata
         self._senders = None if risk.fixed_sender else Picker(risk.senders)
 
-    def draw(self, uniforms: Callable[[int], Floats], sender: Nodes, time: Floats) -> Candidates:
-        """Draw a pair for each case's ``sender`` and ``time``. ``uniforms(k)`` gives the k-th number of each draw."""
-        receiver = self._receivers.pick(uniforms(0), time)
-        return Candidates(self._senders.pick(uniforms(1), time) if self._senders else sender, receiver, time)
+    def draw(self, uniforms: Callable[[int], Floats], cases: Candidates) -> Candidates:
+        """Draw a pair from the strata of each case. ``uniforms(k)`` gives the k-th number of each draw."""
+        (sender, receiver, time), (of_senders, of_receivers) = cases, self._strata
+        if self._senders:
+            sender = self._senders.pick(uniforms(1), time, of_senders.key(sender))
+        return Candidates(sender, self._receivers.pick(uniforms(0), time, of_receivers.key(receiver)), time)

@@ -8,8 +8,9 @@ from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.schemas import RECEIVES, SENDS
 from remscale.data_specs.settings.sample import Sample
 from remscale.features.arrays import Flags, Floats, Nodes, just_after, offsets_of
-from remscale.features.draws import SENDER_SHARE, uniform
+from remscale.features.draws import RECEIVER_SHARE, SENDER_SHARE, uniform
 from remscale.features.history.history import History
+from remscale.features.risk_sets.matching import Strata
 from remscale.features.risk_sets.spans import Spans
 
 
@@ -19,7 +20,7 @@ class Presence:
     With ``after_entry`` a node arrives just after its entry time, and otherwise at it.
     """
 
-    def __init__(self, history: History, sample: Sample, *, after_entry: bool) -> None:
+    def __init__(self, history: History, sample: Sample, strata: tuple[Strata, Strata], *, after_entry: bool) -> None:
         self.receives = _in_classes(history, "classes", sample.classes)
         self.sends = self.receives & _in_classes(history, "sender_classes", sample.sender_classes)
         if history.facts.two_mode:
@@ -28,6 +29,9 @@ class Presence:
         if sample.sender_share < 1:
             drawn = uniform(sample.seed, SENDER_SHARE, history.node_array("key"))
             self.sends = self.sends & (drawn < sample.sender_share)
+        if sample.receiver_share < 1:
+            self.receives = self.receives & (receiver_lots(history, sample) < sample.receiver_share)
+        self.sends, self.receives = strata[0].placed(self.sends), strata[1].placed(self.receives)
         self.all_eligible = bool(self.sends.all() and self.receives.all())
         self.arrival = just_after(history.entry) if after_entry else history.entry
         self.exit = history.node_array("exit")
@@ -49,14 +53,20 @@ class Presence:
         return Spans(nodes, self.arrival[rows], self.exit[rows], None if key is None else key[rows], n_keys)
 
 
+def receiver_lots(history: History, sample: Sample) -> Floats:
+    """Give each node a number in [0, 1). It is in every ``receiver_share`` above that."""
+    return uniform(sample.seed, RECEIVER_SHARE, history.node_array("key"))
+
+
 def _in_classes(history: History, key: str, prefixes: Sequence[str]) -> Flags:
     """Mark the nodes that have a class with one of the ``prefixes`` given under ``key``; all nodes if there is none."""
     if not prefixes:
         return np.ones(history.n_nodes, bool)
     sets = history.nodes.sets("classes")
+    levels = sets.levels.to_pylist()
     for prefix in prefixes:
-        if not any(level.startswith(prefix) for level in sets.levels):
-            hint = suggest(prefix, sorted(sets.levels)) if sets.levels else "The nodes have no classes."
+        if not any(level.startswith(prefix) for level in levels):
+            hint = suggest(prefix, sorted(levels)) if levels else "The nodes have no classes."
             raise InputError(f"[sample] {key} has {prefix!r}, with which no class starts. {hint}")
-    wanted = np.array([level.startswith(tuple(prefixes)) for level in sets.levels], bool)
+    wanted = np.array([level.startswith(tuple(prefixes)) for level in levels], bool)
     return np.diff(offsets_of(wanted[sets.codes])[sets.offsets]) > 0

@@ -32,7 +32,7 @@ class Spans:
         self._stop = self.leaving_time[np.argsort(group, kind="stable")]
         self._stop_offsets = offsets_of(np.bincount(group, minlength=self.offsets.size - 1))
 
-    def count(self, time: Floats, key: Nodes | None = None) -> Ints:
+    def count(self, time: Floats, key: Values | None = None) -> Ints:
         """Count the items present at ``time[i]``, in the group ``key[i]`` if there are groups."""
         if key is None or not self.keyed:
             first = np.flatnonzero(run_starts(time))
@@ -40,6 +40,24 @@ class Spans:
             return np.repeat(count, np.diff(first, append=time.size))
         begun = count_below(self.offsets, self.start, key, just_after(time))
         return begun - count_below(self._stop_offsets, self._stop, key, time)
+
+
+class SparseSpans(Spans):
+    """The same, for keys that may be any whole numbers."""
+
+    def __init__(self, items: Values, start: Floats, stop: Floats, key: Ints) -> None:
+        keys, group = np.unique(key, return_inverse=True)
+        super().__init__(items, start, stop, group.astype(np.int32), keys.size)
+        self._keys = np.append(keys, np.iinfo(np.int64).max)
+
+    def group_of(self, key: Values) -> Nodes:
+        """Give each key's place in ``offsets``, or -1 if no item has it."""
+        place = np.searchsorted(self._keys, key)
+        return np.where(self._keys[place] == key, place, -1).astype(np.int32)
+
+    def count(self, time: Floats, key: Values | None = None) -> Ints:
+        assert key is not None
+        return super().count(time, self.group_of(key))
 
 
 class _Departures(NamedTuple):

@@ -84,7 +84,7 @@ class ModelProposal:
             n_members = np.full(cases.time.size, 1 + sampling.controls)
             rows, offset = self._resample(pools, cases, log_chance)
         sender, receiver, _ = pools.candidates
-        size = self._risk.sizes(cases.sender, cases.time)
+        size = self._risk.sizes(cases.candidates)
         members = Members(sender[rows], receiver[rows], n_members, size, offset.astype(np.float32))
         return SetBatch(members, {name: values[rows] for name, values in pools.columns.items()}), rows
 
@@ -111,8 +111,9 @@ class ModelProposal:
         case_rows = np.cumsum(copies) - 1
         rows = (case_rows[first, None] + np.arange(-size, 0)).ravel()
         number = np.tile(np.arange(size), first.size)
-        drawn = mixture.draw(risk.sample.seed, np.repeat(identity, size), number, sender[rows], time[rows])
-        at_risk = risk.holds(drawn)
+        drawn_for = Candidates(sender, receiver, time).take(rows)
+        drawn = mixture.draw(risk.sample.seed, np.repeat(identity, size), number, drawn_for)
+        at_risk = risk.holds(drawn) & risk.matches(drawn, drawn_for)
         sender[rows[at_risk]], receiver[rows[at_risk]] = drawn.sender[at_risk], drawn.receiver[at_risk]
         candidates = Candidates(sender, receiver, time)
         chances, columns = mixture.chances(candidates), self._columns.at(candidates)

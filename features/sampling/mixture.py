@@ -18,8 +18,17 @@ from remscale.features.draws import CELLS, POOLS, uniform
 from remscale.features.grouping import group_by
 from remscale.features.history.history import History
 from remscale.features.risk_sets.kinds import RiskSet
+from remscale.features.risk_sets.matching import Strata
 from remscale.features.sampling.design import SamplingDesign
-from remscale.features.sampling.node_draws import AnyNode, ByAffinity, ByWeight, Newcomers, NodeCells, RecentNodes
+from remscale.features.sampling.node_draws import (
+    AnyNode,
+    ByAffinity,
+    ByWeight,
+    InStratum,
+    Newcomers,
+    NodeCells,
+    RecentNodes,
+)
 from remscale.features.sampling.pair_draws import EndByEnd, PairDraw, RecentPairs, Walks, WeightedPairs
 from remscale.features.sampling.scores import STEPS, score_of
 from remscale.features.terms.base import Scope
@@ -63,7 +72,7 @@ def known_pairs(history: History, hints: Iterable[Hint]) -> tuple[Ints, Floats]:
     return all_codes[order][first], np.minimum.reduceat(times[order], first)
 
 
-def cells_of(history: History, hint: Alike | Near, sampling: Sampling) -> NodeCells:
+def cells_of(risk: RiskSet, hint: Alike | Near, sampling: Sampling) -> NodeCells:
     """Divide the nodes as a hint says. Only nodes that entered by the horizon shape the cells."""
 
     def divide() -> NodeCells:
@@ -71,16 +80,22 @@ def cells_of(history: History, hint: Alike | Near, sampling: Sampling) -> NodeCe
             cells = hint.cells()
             return NodeCells(cells, int(cells.max()) + 1)
         k = sampling.branches
-        return NodeCells(hint.cells(shuffled_nodes(history, sampling.horizon, _NODES_PER_CELL * k * k), k), k * k + 1)
+        return NodeCells(hint.cells(shuffled_nodes(risk, sampling.horizon, _NODES_PER_CELL * k * k), k), k * k + 1)
 
-    return history.keep((hint, sampling.horizon), divide)
+    return risk.history.keep((risk, hint, sampling.horizon), divide)
 
 
-def shuffled_nodes(history: History, horizon: float, most: int) -> Nodes:
-    """Draw up to ``most`` of the nodes that entered by the ``horizon``, in an order that their ids decide."""
-    lots = uniform(0, CELLS, history.node_array("key")[: np.searchsorted(history.entry, horizon, "right")])
+def standing_nodes(risk: RiskSet, horizon: float) -> Nodes:
+    """List the nodes that entered by the ``horizon``, and can be in a control."""
+    return np.flatnonzero(risk.standing[: np.searchsorted(risk.history.entry, horizon, "right")]).astype(np.int32)
+
+
+def shuffled_nodes(risk: RiskSet, horizon: float, most: int) -> Nodes:
+    """Draw up to ``most`` of ``standing_nodes``, in an order that their ids decide."""
+    nodes = standing_nodes(risk, horizon)
+    lots = uniform(0, CELLS, risk.history.node_array("key")[nodes])
     chosen = np.flatnonzero(lots < 2 * most / lots.size)
-    return chosen[np.argsort(lots[chosen])[:most]].astype(np.int32)
+    return nodes[chosen[np.argsort(lots[chosen])[:most]]]
 
 
 class Freeze:
@@ -91,13 +106,16 @@ class Freeze:
 
     def components(self) -> dict[str, Callable[[], PairDraw]]:
         """List, by name, the components that suit the terms."""
-        risk, time = self._risk, self.time
+        risk, time, (of_senders, of_receivers) = self._risk, self.time, self._risk.strata
         makers: dict[str, Callable[[], PairDraw]] = {
-            UNIFORM: lambda: EndByEnd(None if risk.fixed_sender else AnyNode(risk.senders), AnyNode(risk.receivers)),
+            UNIFORM: lambda: EndByEnd(
+                None if risk.fixed_sender else AnyNode(risk.senders, of_senders), AnyNode(risk.receivers, of_receivers)
+            ),
             "nodes": lambda: EndByEnd(self._senders, self._receivers),
-            "new receivers": lambda: EndByEnd(self._senders, Newcomers(risk.receivers, time)),
         }
-        if not risk.fixed_sender:
+        if of_receivers.codes is None:
+            makers["new receivers"] = lambda: EndByEnd(self._senders, Newcomers(risk.receivers, time))
+        if of_senders.codes is None and not risk.fixed_sender:
             makers["new senders"] = lambda: EndByEnd(Newcomers(risk.senders, time), self._receivers)
         for hint in self._columns.hints():
             makers |= self._components_of(hint)
@@ -128,7 +146,7 @@ class Freeze:
         return EndByEnd(recent, self._receivers) if hint.scope == "sender" else EndByEnd(self._senders, recent)
 
     def _by_cells(self, hint: Alike | Near) -> PairDraw:
-        cells = cells_of(self._risk.history, hint, self._design.sampling)
+        cells = cells_of(self._risk, hint, self._design.sampling)
         if isinstance(hint, Alike) or hint.name not in self._design.affinities:
             return EndByEnd(self._senders, ByWeight(*self._receiver_weights, cells))
         affinity = np.exp(self._design.affinities[hint.name] / STEPS)
@@ -140,15 +158,20 @@ class Freeze:
         codes = codes[since < self.time]
         pairs = Candidates(*split_code(codes), np.full(codes.size, self.time))
         codes = codes[risk.holds(pairs) & risk.nodes.is_present(pairs.sender, self.time)]
-        return WeightedPairs(risk, codes, self._weigh(*split_code(codes), None).astype(np.float64))
+        # A listed node that cites nothing may have no vector yet.
+        weights = self._weigh(*split_code(codes), "receiver" if risk.sends_on_entry else None)
+        return WeightedPairs(risk, codes, weights.astype(np.float64))
 
     @cached_property
     def _senders(self) -> ByWeight | None:
-        return None if self._risk.fixed_sender else ByWeight(*self._node_weights(self._risk.nodes.sends, "sender"))
+        risk = self._risk
+        return (
+            None if risk.fixed_sender else _by_weight(*self._node_weights(risk.nodes.sends, "sender"), risk.strata[0])
+        )
 
     @cached_property
     def _receivers(self) -> ByWeight:
-        return ByWeight(*self._receiver_weights)
+        return _by_weight(*self._receiver_weights, self._risk.strata[1])
 
     @cached_property
     def _receiver_weights(self) -> tuple[Nodes, Values]:
@@ -171,6 +194,12 @@ class Freeze:
         return np.exp(score, dtype=np.float64).astype(np.float32)
 
 
+def _by_weight(nodes: Nodes, weights: Values, strata: Strata) -> ByWeight:
+    if strata.codes is None:
+        return ByWeight(nodes, weights)
+    return InStratum(nodes, weights, NodeCells(strata.codes, strata.n_strata))
+
+
 class Mixture:
     """The components of one block, with their shares."""
 
@@ -179,8 +208,9 @@ class Mixture:
         self._components = [makers[name]() for name in shares]
         self.shares = np.array(list(shares.values())) / sum(shares.values())
 
-    def draw(self, seed: int, pool: Ints, number: Ints, sender: Nodes, time: Floats) -> Candidates:
-        """Draw the candidate with this ``number`` in each ``pool``, for a case with this sender and time."""
+    def draw(self, seed: int, pool: Ints, number: Ints, cases: Candidates) -> Candidates:
+        """Draw the candidate with this ``number`` in each ``pool``, for these cases."""
+        sender, _, time = cases
 
         def uniforms(rows: Any, which: int) -> Floats:
             return uniform(seed, POOLS, pool[rows], 3 * number[rows] + which)
@@ -192,9 +222,7 @@ class Mixture:
         drawn = Candidates(np.empty_like(sender), np.empty_like(sender), time)
         for component, (first, stop) in zip(self._components, pairwise(offsets), strict=True):
             if (rows := order[first:stop].astype(np.intp)).size:
-                drawn.sender[rows], drawn.receiver[rows] = component.draw(
-                    partial(uniforms, rows), sender[rows], time[rows]
-                )
+                drawn.sender[rows], drawn.receiver[rows] = component.draw(partial(uniforms, rows), cases.take(rows))
         return drawn
 
     def chances(self, candidates: Candidates) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 from remscale.features.arrays import Floats, Ints, Nodes, Values, as_index, search_runs
 from remscale.features.grouping import first_not_below
 from remscale.features.history.history import History
+from remscale.features.risk_sets.matching import Strata
 from remscale.features.risk_sets.spans import Picker, Spans
 from remscale.features.sampling.urns import Urns, ratio
 from remscale.features.terms.hints import Side
@@ -24,24 +25,24 @@ class NodeCells(NamedTuple):
 
 
 class NodeDraw(Protocol):
-    """``sender`` is the case's for the senders' end, and the drawn one for the receivers'."""
+    """``case`` is the case's node at this end. ``sender`` is the case's, or for the receivers' end the drawn one."""
 
-    def draw(self, uniform: Floats, sender: Nodes, time: Floats) -> Nodes: ...
+    def draw(self, uniform: Floats, case: Nodes, sender: Nodes, time: Floats) -> Nodes: ...
 
     def chance(self, node: Nodes, sender: Nodes, time: Floats) -> Floats | float: ...
 
 
 class AnyNode:
-    """Each node that is present, alike."""
+    """Each node that is present in the case's stratum, alike."""
 
-    def __init__(self, spans: Spans) -> None:
-        self._spans, self._picker = spans, Picker(spans)
+    def __init__(self, spans: Spans, strata: Strata) -> None:
+        self._spans, self._picker, self._strata = spans, Picker(spans), strata
 
-    def draw(self, uniform: Floats, sender: Nodes, time: Floats) -> Nodes:
-        return self._picker.pick(uniform, time)
+    def draw(self, uniform: Floats, case: Nodes, sender: Nodes, time: Floats) -> Nodes:
+        return self._picker.pick(uniform, time, self._strata.key(case))
 
     def chance(self, node: Nodes, sender: Nodes, time: Floats) -> Floats:
-        return 1 / self._spans.count(time)
+        return 1 / self._spans.count(time, self._strata.key(node))
 
 
 class Newcomers:
@@ -51,7 +52,7 @@ class Newcomers:
         first = np.searchsorted(spans.start, since, "right")
         self._nodes, self._arrival = spans.items[first:], spans.start[first:]
 
-    def draw(self, uniform: Floats, sender: Nodes, time: Floats) -> Nodes:
+    def draw(self, uniform: Floats, case: Nodes, sender: Nodes, time: Floats) -> Nodes:
         count, drawn = self._count(time), np.full(time.size, -1, np.int32)
         drawn[count > 0] = self._nodes[(uniform * count).astype(np.int64)[count > 0]]
         return drawn
@@ -71,7 +72,7 @@ class ByWeight:
         self._weights, self._cells, rows = weights, cells, as_index(nodes)
         self._urns = Urns(nodes, weights[rows], *((cells.of_node[rows], cells.n_cells) if cells else ()))
 
-    def draw(self, uniform: Floats, sender: Nodes, time: Floats) -> Nodes:
+    def draw(self, uniform: Floats, case: Nodes, sender: Nodes, time: Floats) -> Nodes:
         return self._urns.draw(uniform, self._cells.of_node[sender] if self._cells else None)
 
     def chance(self, node: Nodes, sender: Nodes, time: Floats) -> Floats:
@@ -79,6 +80,16 @@ class ByWeight:
             return ratio(self._weights[node], self._urns.totals)
         own = self._cells.of_node[sender]
         return np.where(self._cells.of_node[node] == own, ratio(self._weights[node], self._urns.totals[own]), 0.0)
+
+
+class InStratum(ByWeight):
+    """The same, where the cells are strata, from the case's own."""
+
+    def draw(self, uniform: Floats, case: Nodes, sender: Nodes, time: Floats) -> Nodes:
+        return super().draw(uniform, case, case, time)
+
+    def chance(self, node: Nodes, sender: Nodes, time: Floats) -> Floats:
+        return super().chance(node, node, time)
 
 
 class ByAffinity(ByWeight):
@@ -90,7 +101,7 @@ class ByAffinity(ByWeight):
         super().__init__(nodes, weights, cells)
         self._affinity, self._running = affinity, np.cumsum(affinity * self._urns.totals, axis=1)
 
-    def draw(self, uniform: Floats, sender: Nodes, time: Floats) -> Nodes:
+    def draw(self, uniform: Floats, case: Nodes, sender: Nodes, time: Floats) -> Nodes:
         cell, rest = np.empty(sender.size, np.int32), np.empty(sender.size)
         _fill_cells(self._running, self._cells.of_node[sender], uniform, cell, rest)
         return self._urns.draw(rest, cell)
@@ -118,7 +129,7 @@ class RecentNodes:
     def __init__(self, history: History, side: Side, length: int) -> None:
         self._history, self._side, self._length = history, side, length
 
-    def draw(self, uniform: Floats, sender: Nodes, time: Floats) -> Nodes:
+    def draw(self, uniform: Floats, case: Nodes, sender: Nodes, time: Floats) -> Nodes:
         nodes, first, stop = self._windows(time)
         return np.append(nodes, np.int32(-1))[
             np.where(stop > first, first + (uniform * (stop - first)).astype(np.int64), -1)

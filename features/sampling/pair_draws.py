@@ -25,7 +25,7 @@ Uniforms = Callable[[int], Floats]  # gives the first or the second random numbe
 class PairDraw(Protocol):
     """Times ascend, and there is at least one."""
 
-    def draw(self, uniforms: Uniforms, sender: Nodes, time: Floats) -> tuple[Nodes, Nodes]: ...
+    def draw(self, uniforms: Uniforms, cases: Candidates) -> tuple[Nodes, Nodes]: ...
 
     def chance(self, candidates: Candidates) -> Floats | float: ...
 
@@ -37,9 +37,11 @@ class EndByEnd:
     senders: NodeDraw | None
     receivers: NodeDraw
 
-    def draw(self, uniforms: Uniforms, sender: Nodes, time: Floats) -> tuple[Nodes, Nodes]:
-        sender = self.senders.draw(uniforms(1), sender, time) if self.senders else sender
-        return sender, self.receivers.draw(uniforms(0), sender, time)
+    def draw(self, uniforms: Uniforms, cases: Candidates) -> tuple[Nodes, Nodes]:
+        sender = (
+            self.senders.draw(uniforms(1), cases.sender, cases.sender, cases.time) if self.senders else cases.sender
+        )
+        return sender, self.receivers.draw(uniforms(0), cases.receiver, sender, cases.time)
 
     def chance(self, candidates: Candidates) -> Floats | float:
         sender, receiver, time = candidates
@@ -55,8 +57,8 @@ class WeightedPairs:
         self._urns = Urns(codes, weights, *((split_code(codes)[0], risk.history.n_nodes) if self._fixed else ()))
         self._codes, self._weights = np.append(codes, np.iinfo(np.int64).max), np.append(weights, 0.0)
 
-    def draw(self, uniforms: Uniforms, sender: Nodes, time: Floats) -> tuple[Nodes, Nodes]:
-        return split_code(self._urns.draw(uniforms(0), sender if self._fixed else None))
+    def draw(self, uniforms: Uniforms, cases: Candidates) -> tuple[Nodes, Nodes]:
+        return split_code(self._urns.draw(uniforms(0), cases.sender if self._fixed else None))
 
     def chance(self, candidates: Candidates) -> Floats:
         code = pair_code(candidates.sender, candidates.receiver)
@@ -88,8 +90,8 @@ class RecentPairs:
         )
         self._offsets, self._time, self._sender, self._receiver = lists
 
-    def draw(self, uniforms: Uniforms, sender: Nodes, time: Floats) -> tuple[Nodes, Nodes]:
-        first, size = self._windows(sender, time)
+    def draw(self, uniforms: Uniforms, cases: Candidates) -> tuple[Nodes, Nodes]:
+        first, size = self._windows(cases.sender, cases.time)
         row = first + (uniforms(0) * size).astype(np.int64)
         return self._sender[row], np.where(size > 0, self._receiver[row], np.int32(-1))
 
@@ -117,8 +119,9 @@ class Walks:
     def __init__(self, risk: RiskSet, steps: TwoSteps) -> None:
         self._index, self._fixed, self._legs = risk.history.index, risk.fixed_sender, astuple(steps)
 
-    def draw(self, uniforms: Uniforms, sender: Nodes, time: Floats) -> tuple[Nodes, Nodes]:
-        index, (from_sender, from_receiver), n_edges = self._index, self._legs, self._index.n_edges(time)
+    def draw(self, uniforms: Uniforms, cases: Candidates) -> tuple[Nodes, Nodes]:
+        index, (from_sender, from_receiver) = self._index, self._legs
+        sender, n_edges = cases.sender, index.n_edges(cases.time)
         if self._fixed:
             between = self._step(from_sender, sender, n_edges, uniforms(1))
         else:

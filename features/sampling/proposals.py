@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from remscale.features.arrays import Flags, Floats, Nodes, ranges
+from remscale.features.arrays import Flags, Floats, ranges
 from remscale.features.candidates import Candidates
 from remscale.features.risk_sets.cases import Cases
 from remscale.features.risk_sets.kinds import RiskSet, UniformPairs
@@ -61,13 +61,15 @@ class WholeRiskSet(_WithoutReplacement):
     """Every member, for risk sets that ``controls`` can hold."""
 
     def choose(self, cases: Cases) -> Members:
-        risk, size = self._risk, self._risk.sizes(cases.sender, cases.time)
-        n_receivers = risk.receivers.count(cases.time)
-        n_senders = np.ones_like(size) if risk.fixed_sender else risk.senders.count(cases.time)
+        risk, size = self._risk, self._risk.sizes(cases.candidates)
+        n_receivers = risk.receivers.count(cases.time, risk.strata[1].key(cases.receiver))
+        n_senders = np.ones_like(size)
+        if not risk.fixed_sender:
+            n_senders = risk.senders.count(cases.time, risk.strata[0].key(cases.sender))
         case, number = ranges(np.zeros_like(size), n_senders * n_receivers)
         row, column = np.divmod(number, n_receivers[case])
         middles = (column + 0.5) / n_receivers[case], (row + 0.5) / n_senders[case]
-        pairs = self._pairs.draw(middles.__getitem__, cases.sender[case], cases.time[case])
+        pairs = self._pairs.draw(middles.__getitem__, cases.candidates.take(case))
         kept = risk.contains(pairs) & ((pairs.sender != cases.sender[case]) | (pairs.receiver != cases.receiver[case]))
         members, places = Members.of_cases(cases, self._width, size), ranges(np.ones_like(size), size - 1)
         members.sender[places], members.receiver[places] = pairs.sender[kept], pairs.receiver[kept]
@@ -78,12 +80,12 @@ class UniformProposal(_WithoutReplacement):
     """Every member is as likely as any other, so there are no offsets."""
 
     def choose(self, cases: Cases) -> Members:
-        members = Members.of_cases(cases, self._width, self._risk.sizes(cases.sender, cases.time))
+        members = Members.of_cases(cases, self._width, self._risk.sizes(cases.candidates))
         add_controls(members, cases, np.minimum(members.risk_set_size, self._width), self._draw, self._risk.sample.seed)
         return members
 
-    def _draw(self, uniforms: Callable[[int], Floats], sender: Nodes, time: Floats) -> tuple[Candidates, Flags]:
-        drawn = self._pairs.draw(uniforms, sender, time)
+    def _draw(self, uniforms: Callable[[int], Floats], cases: Candidates) -> tuple[Candidates, Flags]:
+        drawn = self._pairs.draw(uniforms, cases)
         return drawn, self._risk.contains(drawn)
 
 
@@ -101,7 +103,7 @@ class CounterMatching(_WithoutReplacement):
 
     def choose(self, cases: Cases) -> Members:
         width, seed = self._width, self._risk.sample.seed
-        size = self._risk.sizes(cases.sender, cases.time)
+        size = self._risk.sizes(cases.candidates)
         members, n_members = Members.of_cases(cases, width, size), np.minimum(size, width)
         n_inside = self._stratum.sizes(cases.sender, cases.time)
         m_inside = np.minimum(n_inside, np.maximum(width // 2, width - (size - n_inside)))
@@ -116,11 +118,11 @@ class CounterMatching(_WithoutReplacement):
         weight_outside = (size - n_inside) / np.maximum(n_members - m_inside, 1)
         return members._replace(offset=np.log(np.where(inside, weight_inside[:, None], weight_outside[:, None])))
 
-    def _draw(
-        self, inside: bool, uniforms: Callable[[int], Floats], sender: Nodes, time: Floats
-    ) -> tuple[Candidates, Flags]:
+    def _draw(self, inside: bool, uniforms: Callable[[int], Floats], cases: Candidates) -> tuple[Candidates, Flags]:
         if inside and self._insiders:
-            drawn = Candidates(*self._stratum.propose(self._insiders, uniforms(0), sender, time), time)
+            drawn = Candidates(
+                *self._stratum.propose(self._insiders, uniforms(0), cases.sender, cases.time), cases.time
+            )
         else:
-            drawn = self._pairs.draw(uniforms, sender, time)
+            drawn = self._pairs.draw(uniforms, cases)
         return drawn, self._risk.contains(drawn) & (self._stratum.holds(*drawn) == inside)

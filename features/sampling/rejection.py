@@ -19,8 +19,8 @@ from remscale.pipeline.runtime.compiled import kernel
 BATCH_MEMBERS = 2**17  # 1 MB an array, so that those of one batch stay in the processor's cache
 _ROUND_DRAWS = 2**20  # at most, in one round: some 50 MB of arrays
 
-# From ``uniforms``, and the sender and time of each draw's case: the pairs, and which of them are accepted.
-Draw = Callable[[Callable[[int], Floats], Nodes, Floats], tuple[Candidates, Flags]]
+# From ``uniforms`` and each draw's case: the pairs, and which of them are accepted.
+Draw = Callable[[Callable[[int], Floats], Candidates], tuple[Candidates, Flags]]
 
 
 class Members(NamedTuple):
@@ -75,7 +75,7 @@ def add_controls(members: Members, cases: Cases, wanted: Ints, draw: Draw, seed:
             row, counter = ranges(used[short], n_draws)
             row = short[row]
         used[short] += n_draws
-        drawn, accepted = draw(partial(_uniforms, seed, cases.event[row], counter), cases.sender[row], cases.time[row])
+        drawn, accepted = draw(partial(_uniforms, seed, cases.event[row], counter), cases.candidates.take(row))
         _admit(row, drawn.sender, drawn.receiver, accepted, wanted, members.n_members, members.sender, members.receiver)
         short = short[members.n_members[short] < wanted[short]]
         # Events that are still short have few acceptable pairs, so each round draws more for them.

@@ -61,7 +61,7 @@ class SameClass:
         sizes = np.diff(sets.offsets)
         self._first = sets.firsts()
         self._firsts = Sets(np.arange(sizes.size + 1), self._first, sets.levels)
-        owner = np.repeat(np.arange(sizes.size, dtype=np.int32), sizes)
+        owner = sets.owners()
         owner, code = owner[risk.nodes.receives[owner]], sets.codes[risk.nodes.receives[owner]]
         self._members = Spans(owner, risk.nodes.arrival[owner], risk.nodes.exit[owner], code, n_classes)
         self.spans = self._members if risk.fixed_sender else None

@@ -3,7 +3,6 @@
 import gc
 import logging
 import uuid
-from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import blake2b
 from pathlib import Path
@@ -14,6 +13,7 @@ import pyarrow as pa
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.manifests import Column, Sampling
+from remscale.data_specs.model import Model
 from remscale.data_specs.settings.sample import Sample
 from remscale.features.history.history import History
 from remscale.features.risk_sets.cases import NOTHING_MODELLED
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 _TASK_BYTES = 10 * SHARD_CELLS  # a shard in NumPy, narrowed, and in Arrow's buffers
 _TALLY_BYTES = 24  # for each node and task: about three running totals
 _FREEZE_BYTES = 64  # likewise: the weights, two or three urns, and the tallies of the reference
+_LARGE_STORE = 200_000  # rows: about 30 MB. With PyTorch loaded, a search for cycles takes 0.3 s
 _TASKS_PER_WORKER = 4  # on a cluster: enough to even out the load
 
 
@@ -49,7 +50,7 @@ def build_shards(
     key: str = "",
     design: SamplingDesign | None = None,
     pilot: Part | None = None,
-    groups: Sequence[str] = (),
+    settings: Model | None = None,
 ) -> Shards:
     """Sample controls, compute ``statistics`` for them and for the cases, and commit the shards.
 
@@ -59,17 +60,21 @@ def build_shards(
     ----------
     design, pilot
         How controls are drawn, by default uniformly or counter-matched; and the part that holds it, if one does.
-    groups
-        Attributes of the nodes by which fits may cluster.
+    settings
+        The model, if its fit will cluster by attributes of the nodes, or compare groups of events.
     """
     folder = Folder(root.absolute(), "shards")
     sample = replace(sample, plugins=tuple(Path(path).absolute() for path in sample.plugins))
     design = design or SamplingDesign.plain(sample)
-    job = ShardJob(uuid.uuid4().hex, store, vectors, sample, tuple(statistics), design, folder, resources)
-    grouped = {name: _write_groups(job, name) for name in groups}
+    settings = settings or Model()
+    token = uuid.uuid4().hex
+    job = ShardJob(
+        token, store, vectors, sample, tuple(statistics), design, folder, resources, settings.by, settings.breaks
+    )
+    grouped = {name: _write_groups(job, name) for name in settings.cluster_attributes}
     plans, columns, tallies = _write_missing(job)
     # A fit that follows in this process counts on the whole memory setting.
-    gc.collect()
+    free_histories(store)
     if vectors:
         vectors.unmap()
     pa.default_memory_pool().release_unused()
@@ -93,6 +98,7 @@ def build_shards(
         reference=[part.name for part in references if part.info["events"]],
         pilot=pilot and pilot.name,
         reversible=store.manifest.reversible,
+        by=settings.by,
         node_groups={name: part.name for name, part in grouped.items()},
         other_parts=[
             *references,
@@ -102,6 +108,12 @@ def build_shards(
             *filter(None, map(folder.find, sorted(tallies))),
         ],
     )
+
+
+def free_histories(store: EventStore) -> None:
+    """Give back the memory of a large store's histories that are no longer used, but that cycles keep alive."""
+    if store.n_events + store.n_nodes > _LARGE_STORE:
+        gc.collect()
 
 
 def _write_groups(job: ShardJob, attribute: str) -> Part:
@@ -118,11 +130,12 @@ def _write_missing(job: ShardJob) -> tuple[list[ShardPlan], list[Column], set[st
     """Give all plans, the columns, and the saved tallies that were used."""
     cache = WorkerCache(job)
     recipes = Recipes(job.store, cache.history, job.sample, job.statistics)
-    plans = plan_shards(cache.history, recipes, job.design)
+    plans = plan_shards(cache.history, recipes, job.design, cache.groups)
     missing = [plan for plan in plans if not all(map(job.folder.find, plan.names))]
     used = _run(job, cache, missing) if missing else []
     log.info("Shards: %d reused, %d made.", len(plans) - len(missing), len(missing))
-    return plans, recipes.columns, {name for names in used for name in names}
+    columns = [*recipes.columns, cache.groups.column] if cache.groups else recipes.columns
+    return plans, columns, {name for names in used for name in names}
 
 
 def _run(job: ShardJob, cache: WorkerCache, plans: list[ShardPlan]) -> list[list[str]]:

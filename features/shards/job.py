@@ -4,9 +4,11 @@ import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from remscale.data_specs.durations import Time
 from remscale.data_specs.settings.sample import Sample
 from remscale.features.history.history import History, SavedTallies
 from remscale.features.history.memo import Memo
+from remscale.features.risk_sets.groups import EventGroups
 from remscale.features.risk_sets.kinds import RiskSet, risk_set_of
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.shards.plan import ShardPlan
@@ -32,6 +34,8 @@ class ShardJob:
     design: SamplingDesign
     folder: Folder
     resources: Resources
+    by: str | None
+    breaks: tuple[Time, ...]
 
     def __call__(self, plans: list[ShardPlan]) -> list[str]:
         with _caches_lock:
@@ -56,6 +60,11 @@ class WorkerCache:
     def risk(self) -> RiskSet:
         return self._memo.keep("risk", lambda: risk_set_of(self.history, self._job.sample))
 
+    @property
+    def groups(self) -> EventGroups | None:
+        by, breaks = self._job.by, self._job.breaks
+        return self._memo.keep("groups", lambda: EventGroups(self.risk, by, breaks)) if by else None
+
     def write(self, plans: list[ShardPlan]) -> list[str]:
         """Write consecutive shards, and name the saved tallies that have been read or written."""
         start = (plans[0].rows.partition, plans[0].rows.first)
@@ -63,7 +72,7 @@ class WorkerCache:
             # The writer nearest behind has the least history to catch up on.
             self._idle.sort(key=lambda writer: (writer.position <= start, writer.position))
             idle = self._idle.pop() if self._idle else None
-        writer = idle or ShardWriter(self.risk, self._job.statistics, self._job.design)
+        writer = idle or ShardWriter(self.risk, self._job.statistics, self._job.design, self.groups)
         for plan in plans:
             writer.write(plan, self._job.folder)
         with self._lock:

@@ -7,6 +7,7 @@ from remscale.data_specs.settings.sample import Sample
 from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.features.history.events import CHUNK_EVENTS, Rows
 from remscale.features.history.history import History
+from remscale.features.risk_sets.groups import EventGroups
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.terms import build_terms, columns_of
 from remscale.features.terms.reads import find_reads
@@ -52,15 +53,23 @@ class Recipes:
         self._inputs = [digests for built in terms.values() if (digests := built.digests())]
         if reads.vectors and history.vectors:
             self._inputs.append(history.vectors.manifest.digests)
+        if facts.cites_before_entry:  # an event's sender may enter in any later partition
+            self._inputs = [[digests[-1]] * len(digests) for digests in self._inputs]
 
     def up_to(self, number: int) -> str:
         partition = self._partitions[number]
         return digest(self._settings, partition.digest, partition.n_events, [own[number] for own in self._inputs])
 
 
-def plan_shards(history: History, recipes: Recipes, design: SamplingDesign) -> list[ShardPlan]:
+def plan_shards(
+    history: History, recipes: Recipes, design: SamplingDesign, groups: EventGroups | None
+) -> list[ShardPlan]:
     """List the shards in time order. A name stands for as long as nothing up to the shard's end changes."""
-    (start, end), sampling, drawing = recipes.period, design.sampling, design.digest
+    (start, end), sampling, drawing = (
+        recipes.period,
+        design.sampling,
+        digest(design.digest, groups and [groups.by, groups.column]),
+    )
     most = min(CHUNK_EVENTS, max(1, SHARD_CELLS // ((sampling.controls + 1) * (len(recipes.columns) + _FIELDS))))
     if sampling.candidates:
         most = min(most, max(_TASK_CANDIDATES // sampling.candidates, sampling.pilot_events // _MOST_TASKS))

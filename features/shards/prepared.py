@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.formula import parse_call
+from remscale.data_specs.formula import canonical, parse_call
 from remscale.data_specs.manifests import Column
-from remscale.data_specs.schemas import ATTRIBUTE, canonical
+from remscale.data_specs.schemas import ATTRIBUTE
 from remscale.data_specs.settings.sample import Sample
 from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.features.arrays import run_starts

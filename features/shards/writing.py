@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from remscale.data_specs.formula import GROUP
 from remscale.features.arrays import Values
 from remscale.features.draws import REFERENCE, uniform
-from remscale.features.risk_sets.cases import Cases, select_cases
+from remscale.features.risk_sets.cases import Cases, locate_cases
+from remscale.features.risk_sets.groups import EventGroups
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.sampling.proposals import Proposal, UniformProposal, proposal_for
@@ -23,7 +25,10 @@ from remscale.pipeline.storage.shards import SampledSets, write_shard
 class ShardWriter:
     """Proposals with their terms, which move forward through the events together. One thread uses it."""
 
-    def __init__(self, risk: RiskSet, statistics: Sequence[str], design: SamplingDesign) -> None:
+    def __init__(
+        self, risk: RiskSet, statistics: Sequence[str], design: SamplingDesign, groups: EventGroups | None
+    ) -> None:
+        self._groups = groups
         self._risk, self._statistics, self._sampling = risk, statistics, design.sampling
         self._proposal = proposal_for(risk, statistics, design)
         self.position = (0, 0)  # the partition and the row that it has reached
@@ -31,22 +36,27 @@ class ShardWriter:
     def write(self, plan: ShardPlan, folder: Folder) -> None:
         """Write a shard and its reference, if it has one. Each is an empty file if it holds no event."""
         self.position = plan.rows.partition, plan.rows.stop
-        cases = select_cases(self._risk, plan.chunk, plan.rows)
-        folder.write(plan.name, partial(self._write, self._proposal, cases))
+        cases, modelled = locate_cases(self._risk, plan.chunk, plan.rows)
+        group = self._groups.of(cases, plan.rows, modelled) if self._groups else None
+        folder.write(plan.name, partial(self._write, self._proposal, cases, group))
         if plan.reference:
             chosen = uniform(self._risk.sample.seed, REFERENCE, cases.event) < self._sampling.reference_share
-            folder.write(plan.reference, partial(self._write, self._uniform, cases.take(chosen)))
+            group = None if group is None else group[chosen]
+            folder.write(plan.reference, partial(self._write, self._uniform, cases.take(chosen), group))
 
     @cached_property
     def _uniform(self) -> Proposal:
         columns = TermColumns(self._statistics, self._risk.history)
         return UniformProposal(self._risk, columns, self._sampling.reference_controls)
 
-    def _write(self, proposal: Proposal, cases: Cases, path: Path) -> dict[str, Any]:
+    def _write(self, proposal: Proposal, cases: Cases, group: Values | None, path: Path) -> dict[str, Any]:
         if not cases.time.size:
             path.touch()
             return {"events": 0}
-        return write_shard(path, join_batches(cases, proposal.draw(cases), fixed_sender=self._risk.fixed_sender))
+        sets = join_batches(cases, proposal.draw(cases), fixed_sender=self._risk.fixed_sender)
+        if group is not None:
+            sets.values[GROUP] = np.tile(group.astype(np.float32), (len(sets.receiver), 1))
+        return write_shard(path, sets)
 
 
 def join_batches(cases: Cases, batches: Iterable[SetBatch], *, fixed_sender: bool) -> SampledSets:

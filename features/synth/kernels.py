@@ -21,15 +21,48 @@ def _uniform(counter: np.uint64) -> tuple[float, np.uint64]:
     return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53, counter
 
 
+@inline_kernel
+def _closeness(people: NDArray[np.int32], position: NDArray[np.float64], slopes: Any, one: int, other: int) -> float:
+    """Give the rate that people and places add to a pair, over the most that they can."""
+    ours, theirs, same_assignee, shared_inventor = people[one], people[other], False, False
+    for i in range(2):
+        same_assignee |= ours[i] >= 0 and (ours[i] == theirs[0] or ours[i] == theirs[1])
+    for i in range(2, 5):
+        shared_inventor |= ours[i] >= 0 and (ours[i] == theirs[2] or ours[i] == theirs[3] or ours[i] == theirs[4])
+    same_country = ours[5] >= 0 and ours[5] == theirs[5]
+    same_state = same_country and ours[6] >= 0 and ours[6] == theirs[6]
+    chord = 0.0
+    for i in range(3):
+        chord += (position[one, i] - position[other, i]) ** 2
+    km = 12742 * np.arcsin(min(np.sqrt(chord) / 2, 1.0)) if min(ours[5], theirs[5]) >= 0 else 5000.0
+    score = slopes[0] * (same_assignee - 1) + slopes[1] * (shared_inventor - 1)
+    return np.exp(score + slopes[2] * (same_country - 1) + slopes[3] * (same_state - 1) + slopes[4] * np.log1p(km))
+
+
+@inline_kernel
+def _update_rate(p: int, status: int, appeal: Any, state: Any, counts: Any, rates: tuple[Any, ...]) -> None:
+    """Set the part of a patent's rate that changes only with its own events."""
+    by_year, _, by_references, by_indegree, _, _, _ = rates
+    if status == 0:
+        state[p].rate = (
+            appeal[p]
+            * by_year[state[p].entry]
+            * by_references[min(counts[1, p], by_references.size - 1)]
+            * by_indegree[min(counts[0, p], by_indegree.size - 1)]
+        )
+
+
 @parallel_kernel
 def cite(
     now: int,
-    first: int,
-    stop: int,
+    senders: NDArray[np.int32],
+    newcomers: NDArray[np.int32],
+    n_granted: int,
     seed: int,
     topic_share: float,
     status: NDArray[np.int8],
     topic: NDArray[np.int8],
+    entry: NDArray[np.int16],
     offsets: NDArray[np.int64],
     cited: NDArray[np.int32],
     flaw: NDArray[np.int8],
@@ -37,10 +70,16 @@ def cite(
     state: NDArray[Any],
     counts: NDArray[np.int32],
     rates: tuple[Any, ...],
+    dice: NDArray[np.int64],
+    week: NDArray[np.int16],
+    first_category_week: int,
+    people: NDArray[np.int32],
+    position: NDArray[np.float64],
+    slopes: NDArray[np.float64],
 ) -> None:
-    """Fill in what patents ``first`` to ``stop`` cite in week ``now``, and add them to the history."""
+    """Fill in what the ``senders`` cite in week ``now``, add that to the history, and let the ``newcomers`` enter."""
     patent, place, topic_start, entered, profile, appeal = layout
-    by_year, by_age, by_references, by_indegree, by_idleness, by_cosine, by_classes = rates
+    _, by_age, _, _, by_idleness, by_cosine, by_classes = rates
     n_topics, n_styles = entered.size, profile.shape[1] - 1
 
     # The proposal is the receiver's own rate, summed over blocks of places within each topic.
@@ -61,11 +100,12 @@ def cite(
     for k in range(n_topics):
         totals[k + 1] = totals[k] + running[k, n_blocks[k]]
     # Both pair effects rise, and topics share no class, which bounds them within and across topics.
-    within = by_cosine[-1] * by_classes.max()
-    across = by_cosine[int((2 - topic_share) * 2000) + 1] * by_classes[0]
+    withins = by_cosine[-1] * by_classes[0].max(), by_cosine[-1] * by_classes[1].max()
+    across = by_cosine[int((2 - topic_share) * 2000) + 1] * by_classes[0, 0]
     outside = max(0.02, 1 / (1 + (now / 560) ** 2.2))
 
-    for sender in prange(first, stop):
+    for number in prange(senders.size):
+        sender = senders[number]
         counter = np.uint64(seed) * np.uint64(0xD1342543DE82EF95) + np.uint64(sender) * np.uint64(0xDA942042E4DD58B5)
         own, mine = place[sender], topic[sender]
         own_total = totals[mine + 1] - totals[mine]
@@ -80,7 +120,7 @@ def cite(
                 cited[row], flaw[row] = cited[row - 1], flaw[row - 1]
                 continue
             if status[sender] != 0 or u < 0.0028:
-                cited[row] = int(v * first)
+                cited[row] = int(v * n_granted)
                 if status[sender] == 0:
                     flaw[row] = MALFORMED if u < 0.0026 else EMPTY
                 continue
@@ -88,6 +128,8 @@ def cite(
                 cited[row] = min(sender + int(v * v * v * (status.size - sender)), status.size - 1)
                 continue
             flaw[row] = PADDED if u < 0.005 else 0
+            examiner = int(week[sender] >= first_category_week and (dice[sender] + row - offsets[sender]) % 3 == 0)
+            within = withins[examiner]
             while True:
                 u, counter = _uniform(counter)
                 mass = u * (totals[-1] * across + own_total * (within - across))
@@ -108,7 +150,7 @@ def cite(
                     if mass < 0:
                         break
                     p += 1
-                if p >= end:  # only by rounding
+                if p >= end or p == own:  # the first only by rounding
                     continue
                 cosine = 0.0
                 for j in range(n_styles):
@@ -116,38 +158,30 @@ def cite(
                 cosine = (1 - topic_share) * cosine + (topic_share if k == mine else 0.0)
                 pair = int(profile[own, -1]) * 8 + int(profile[p, -1]) if k == mine else 0
                 u, counter = _uniform(counter)
-                if u * (within if k == mine else across) < by_cosine[int((cosine + 1) * 2000 + 0.5)] * by_classes[pair]:
+                u *= within if k == mine else across
+                rate = by_cosine[int((cosine + 1) * 2000 + 0.5)] * by_classes[examiner, pair]
+                if u < rate and (not people.size or u < rate * _closeness(people, position, slopes, sender, patent[p])):
                     cited[row] = patent[p]
                     break
 
     indegree, references = counts[0], counts[1]
-    for sender in range(first, stop):
+    for sender in newcomers:
+        state[place[sender]].entry = state[place[sender]].last = now
+        entered[topic[sender]] += 1
+    for sender in senders:
         listed = np.sort(
             cited[offsets[sender] : offsets[sender + 1]].astype(np.int64) * 4
             + flaw[offsets[sender] : offsets[sender + 1]] // 2 * flaw[offsets[sender] : offsets[sender + 1]]
         )
-        own = place[sender]
         for i in range(listed.size):
             target, misprint = listed[i] >> 2, listed[i] & 3
             if misprint == EMPTY or (i and listed[i] == listed[i - 1]):
                 continue
-            references[own] += 1
-            if status[sender] == 0 and not misprint and 0 <= target < first:
-                p = place[target]
-                indegree[p] += 1
-                state[p].last = now
-                state[p].rate = (
-                    appeal[p]
-                    * by_year[state[p].entry]
-                    * by_references[min(references[p], by_references.size - 1)]
-                    * by_indegree[min(indegree[p], by_indegree.size - 1)]
-                )
-        state[own].entry = state[own].last = now
-        if status[sender] == 0:
-            state[own].rate = (
-                appeal[own]
-                * by_year[now]
-                * by_references[min(references[own], by_references.size - 1)]
-                * by_indegree[0]
-            )
-        entered[topic[sender]] += 1
+            references[place[sender]] += 1
+            if status[sender] == 0 and not misprint and 0 <= target != sender and entry[target] < now:
+                indegree[place[target]] += 1
+                state[place[target]].last = now
+                _update_rate(place[target], status[target], appeal, state, counts, rates)
+    for changed in (senders, newcomers):
+        for sender in changed:
+            _update_rate(place[sender], status[sender], appeal, state, counts, rates)

@@ -2,7 +2,7 @@
 
 import tomllib
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,18 +12,16 @@ import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 import pyarrow.parquet as pq
 
-from remscale.data_specs.errors import InputError
 from remscale.features.synth.world import (
     DESIGN,
+    FIRST_CATEGORY_WEEK,
     FIRST_DAY,
     N_STYLES,
     N_TOPICS,
     N_WEEKS,
-    PLANTED,
     TOPIC_SHARE,
     WITHDRAWN,
     World,
-    draw_world,
     random,
 )
 from remscale.pipeline.resources import Resources
@@ -31,7 +29,6 @@ from remscale.pipeline.runtime.executor import Threads
 
 WIDTH = 384
 _SPEC = tomllib.loads(files("remscale.data_specs").joinpath("synth_topics.toml").read_text())
-_MARK = "# Synthetic data from `remscale synth`: no real patent is in it. truth.csv has the planted effects.\n"
 _PER_TOPIC = 200  # sentences
 _BLOCK = 2**15  # patents written at a time
 _CATEGORIES = pa.array(["", "cited by examiner", "cited by other", "cited by applicant"])
@@ -50,7 +47,7 @@ class Release:
         self.dates = pa.array(days.astype(str))
         self._months = pa.array(days.astype("datetime64[M]").astype("datetime64[D]").astype(str))
         rng = random(world.seed, 1)
-        self._dice = rng.integers(0, 2**31, world.week.size)
+        self._dice = rng.integers(0, 2**31, world.week.size)  # these are the world's own
         self._basis = np.linalg.qr(rng.standard_normal((WIDTH, N_TOPICS + N_STYLES)))[0].T.astype(np.float32)
         # Sentences lean towards a style, so that a language model's cosines follow the planted ones.
         self._leaning = rng.standard_normal((_PER_TOPIC, N_STYLES))
@@ -142,7 +139,7 @@ class Release:
         before, after = (pc.if_else(flaw == kind, mark, "") for kind, mark in ((PADDED, "0"), (MALFORMED, "X9")))
         target = pc.if_else(flaw == EMPTY, "", pc.binary_join_element_wise(before, target, after, ""))
         week, dice = world.week[sender], self._dice[sender] + sequence
-        category = np.where(week < 1356, 0, np.where(dice % 3 == 0, 1, np.where(week < 1930, 2, 3)))
+        category = np.where(week < FIRST_CATEGORY_WEEK, 0, np.where(dice % 3 == 0, 1, np.where(week < 1930, 2, 3)))
         return pa.table(
             {
                 "patent_id": self.ids.take(sender),
@@ -174,14 +171,18 @@ class Release:
         first, stop = np.searchsorted(self.world.week, [first_week, stop_week]).tolist()
         return (slice(start, min(start + _BLOCK, stop)) for start in range(first, stop, _BLOCK))
 
-    def write_tables(self, folder: Path, weeks: int = N_WEEKS, *, zipped: bool = False, abstracts: bool = True) -> None:
-        """Write the snapshot that covers the first ``weeks`` weeks."""
-        tables = {
+    def tables(self) -> dict[str, Callable[[slice], pa.Table]]:
+        """Give the method for each table, by its name."""
+        return {
             "g_us_patent_citation": self.citations,
             "g_patent": self.patents,
             "g_ipc_at_issue": self.ipc,
+            "g_patent_abstract": self.abstracts,
         }
-        tables |= {"g_patent_abstract": self.abstracts} if abstracts else {}
+
+    def write_tables(self, folder: Path, weeks: int = N_WEEKS, *, zipped: bool = False, abstracts: bool = True) -> None:
+        """Write the snapshot that covers the first ``weeks`` weeks."""
+        tables = {name: table for name, table in self.tables().items() if abstracts or name != "g_patent_abstract"}
         folder.mkdir(parents=True, exist_ok=True)
 
         def write(name: str) -> None:
@@ -214,46 +215,3 @@ class Release:
                         writer.write_table(table)
 
         Threads(Resources().workers).run(write, range(first_week, stop_week, 104), "Writing vectors")
-
-
-def synth(
-    folder: Path | str,
-    citations: int,
-    seed: int = 0,
-    *,
-    patents: int | None = None,
-    vectors: bool = False,
-    zipped: bool = False,
-    quality: float = 0.0,
-) -> Path:
-    """Write a synthetic release with its planted effects, and return the path of its study file.
-
-    With ``quality``, patents differ in appeal in a way that no file shows, so that every model of them is wrong.
-    """
-    folder = Path(folder)
-    study = folder / "study.toml"
-    ours = study.is_file() and study.read_text().startswith(_MARK)
-    if not ours and any(
-        path for pattern in ("g_*", "study.toml", "vectors", "truth.csv") for path in folder.glob(pattern)
-    ):
-        raise InputError(f"{folder} holds a study or patent tables that are not synthetic. Choose another folder.")
-    release = Release(draw_world(citations, seed, patents, quality))
-    folder.mkdir(parents=True, exist_ok=True)
-    study.write_text(f'{_MARK}[data]\nformat = "patentsview"\nsource = "."\n' + 'vectors = "vectors"\n' * vectors)
-    release.write_tables(folder, zipped=zipped)
-    for stale in folder.glob("vectors/from-*.parquet"):
-        stale.unlink()
-    if vectors:
-        release.write_vectors(folder / "vectors")
-    grids = {
-        "receiver_year": np.arange(1976.0, 2025),
-        "text_similarity": np.linspace(-0.6, 1, 161),
-        "class_jaccard": np.linspace(0, 1, 61),
-    }
-    counts = np.unique(np.geomspace(1, 18_000, 300).round()) - 1
-    with (folder / "truth.csv").open("w") as file:
-        file.write("term,x,effect\n")
-        for term, effect in PLANTED.items():
-            x = grids.get(term, counts)
-            file.writelines(f"{term},{a:g},{b:.6f}\n" for a, b in zip(x, effect(x), strict=True))
-    return study

@@ -9,6 +9,14 @@ from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats
+from remscale.features.synth.people import (
+    EXAMINER_SLOPE,
+    PLANTED_SLOPES,
+    POLICY_EFFECT,
+    POLICY_WEEK,
+    People,
+    draw_people,
+)
 from remscale.pipeline.runtime.progress import progress
 
 PLANTED: dict[str, Callable[[Floats], Floats]] = {
@@ -26,6 +34,8 @@ FIRST_DAY, N_WEEKS = 2196, 2557  # Tuesdays from 1976-01-06 to 2024-12-31, in da
 N_TOPICS, N_STYLES = 24, 8
 TOPIC_SHARE = 0.45  # a cosine is this, if the topics agree, plus the rest times the cosine of the styles
 UTILITY, DESIGN, WITHDRAWN = range(3)
+FIRST_PUBLICATION_WEEK, FIRST_CATEGORY_WEEK = 1315, 1356  # March 2001 and January 2002
+_WEEKS_TO_PUBLICATION = 78
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,17 +51,33 @@ class World:
     offsets: NDArray[np.int64]
     cited: NDArray[np.int32]  # a patent's position, or minus the number of one from before 1976
     flaw: NDArray[np.int8]  # 0, or how the row is misprinted; see synth_kernels
+    dice: NDArray[np.int64]  # a random number for each patent, from which its dirt and its categories follow
+    entry: NDArray[np.int16]  # the week of publication, or else of grant
+    filed: NDArray[np.int16]
+    people: People | None
 
 
 def random(seed: int, *purpose: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=purpose))
 
 
-def draw_world(n_citations: int, seed: int, n_patents: int | None = None, quality: float = 0.0) -> World:
+def draw_world(
+    n_citations: int,
+    seed: int,
+    n_patents: int | None = None,
+    quality: float = 0.0,
+    *,
+    full: bool = False,
+    clock: str = "grant",
+    local: bool = True,
+) -> World:
     """Draw exactly ``n_citations`` rows of citations, by default among 0.08 times as many patents.
 
     ``quality`` is the standard deviation of a hidden effect of each patent on the log rate at which it is cited.
+    A ``full`` world has publications, people and places, and the effects of ``people.py``. Without ``local`` it lacks
+    those on pairs, which make drawing some twenty times as slow. Patents cite at the date that ``clock`` names.
     """
+    from remscale.features.grouping import group_by
     from remscale.features.synth import kernels as synth_kernels
 
     n = n_patents or n_citations * 2 // 25
@@ -70,6 +96,11 @@ def draw_world(n_citations: int, seed: int, n_patents: int | None = None, qualit
     classes = rng.choice(np.arange(1, 8), n, p=[0.3, 0.2, 0.14, 0.15, 0.09, 0.07, 0.05]).astype(np.int8)
     appetite = rng.lognormal(0, 0.95, n) * growth[week] ** 0.7 * np.where(status == DESIGN, 0.6, 1)
     offsets = np.concatenate([[0], np.cumsum(rng.multinomial(n_citations, appetite / appetite.sum()))])
+    dice, people = random(seed, 1).integers(0, 2**31, n), draw_people(n, random(seed, 3)) if full else None
+    filed = np.maximum(week - random(seed, 4).integers(50, 260, n), 0).astype(np.int16)
+    published = filed + _WEEKS_TO_PUBLICATION
+    is_published = full & (status == UTILITY) & (dice % 10 > 0) & (published >= FIRST_PUBLICATION_WEEK)
+    entry = np.where(is_published, np.minimum(published, week), week)
     world = World(
         seed,
         week,
@@ -80,6 +111,10 @@ def draw_world(n_citations: int, seed: int, n_patents: int | None = None, qualit
         offsets,
         np.empty(n_citations, np.int32),
         np.zeros(n_citations, np.int8),
+        dice,
+        entry,
+        filed,
+        people,
     )
 
     def rate(term: str, values: Any) -> NDArray[np.float32]:
@@ -96,10 +131,10 @@ def draw_world(n_citations: int, seed: int, n_patents: int | None = None, qualit
         rate("receiver_indegree", np.arange(2**20)),
         rate("time_since_received", days),
         rate("text_similarity", np.linspace(-1, 1, 4001)),
-        rate("class_jaccard", jaccard.ravel()),
+        rate("class_jaccard", jaccard.ravel()) * np.exp(np.outer([0, full * EXAMINER_SLOPE], jaccard), dtype="f4"),
     )
     # Patents are laid out by topic, so that a topic's risk set is a run of places.
-    patent = np.argsort(topic, kind="stable").astype(np.int32)
+    patent = np.lexsort((entry, topic)).astype(np.int32)
     place = np.empty_like(patent)
     place[patent] = np.arange(n)
     topic_start = np.searchsorted(topic[patent], np.arange(N_TOPICS))
@@ -108,13 +143,22 @@ def draw_world(n_citations: int, seed: int, n_patents: int | None = None, qualit
     counts, entered = np.zeros((2, n), np.int32), np.zeros(N_TOPICS, np.int64)
     appeal = random(seed, 2).lognormal(0, quality, n).astype(np.float32)
     layout = (patent, place, topic_start, entered, profile, appeal)
-    first_of_week = np.searchsorted(week, np.arange(N_WEEKS + 1))
+    links = people.profiles() if people and local else (np.zeros((0, 7), np.int32), np.zeros((0, 3)))
+    slopes = np.array(list(PLANTED_SLOPES.values()))
+    citing, entering = (
+        group_by(own.astype(np.int32), N_WEEKS) for own in (filed if clock == "filing" else week, entry)
+    )
     with progress("Drawing citations", n_citations) as advance:
-        for now in np.unique(week):
-            first, stop = first_of_week[now : now + 2]
-            synth_kernels.cite(
-                int(now), first, stop, seed, TOPIC_SHARE, status, topic,
-                offsets, world.cited, world.flaw, layout, state, counts, rates,
-            )  # fmt: skip
-            advance(offsets[stop] - offsets[first])
+        for now in range(N_WEEKS):
+            if people and now == POLICY_WEEK:
+                for rates_so_far in (appeal, state["rate"]):
+                    rates_so_far[people.treated[patent]] *= np.exp(POLICY_EFFECT)
+            senders, newcomers = (order[bounds[now] : bounds[now + 1]] for bounds, order in (citing, entering))
+            if senders.size or newcomers.size:
+                synth_kernels.cite(
+                    now, senders, newcomers, int(np.searchsorted(week, now)), seed, TOPIC_SHARE, status, topic, entry,
+                    offsets, world.cited, world.flaw, layout, state, counts, rates,
+                    dice, week, FIRST_CATEGORY_WEEK, *links, slopes,
+                )  # fmt: skip
+                advance(int((offsets[senders + 1] - offsets[senders]).sum()))
     return world

@@ -7,7 +7,7 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.limits import MAX_TERMS
 from remscale.data_specs.manifests import Column
 from remscale.features.history.history import History
-from remscale.features.terms import attributes, nodes, pairs, similarity  # noqa: F401 (they register terms)
+from remscale.features.terms import attributes, nodes, pairs, places, similarity  # noqa: F401 (they register terms)
 from remscale.features.terms.base import Changes, Counting, CountingTerm, Term, term
 from remscale.features.terms.binding import bind, build_term
 from remscale.features.terms.plugins import load_plugins

@@ -8,11 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.schemas import ATTRIBUTE, SPELT, canonical
-from remscale.features.arrays import Floats, Nodes, Values, offsets_of, pair_code
+from remscale.data_specs.formula import canonical
+from remscale.data_specs.schemas import ATTRIBUTE, SPELT
+from remscale.features.arrays import Floats, Ints, Nodes, Values, offsets_of, pair_code
 from remscale.features.history.history import History
 from remscale.features.terms.base import Changes, Term, term
 from remscale.features.terms.hints import Alike, Hint, Listed, Near
+from remscale.pipeline.storage.event_store import Sets
 
 
 def _encode(column: pa.ChunkedArray, time: Floats) -> tuple[Floats, tuple[str, ...] | None]:
@@ -22,6 +24,28 @@ def _encode(column: pa.ChunkedArray, time: Floats) -> tuple[Floats, tuple[str, .
         return np.where(np.isinf(values), np.nan, values), None
     levels = column.take(np.argsort(time, kind="stable")).drop_null().unique()
     return pc.index_in(column, levels).cast(pa.float64()).to_numpy(), tuple(levels.to_pylist())
+
+
+def number_values(values: Values) -> Nodes:
+    """Number the distinct values from 0, and give -1 for NaN.
+
+    >>> number_values(np.array([7, np.nan, 2, 7])).tolist()
+    [1, -1, 0, 1]
+    """
+    return np.where(np.isnan(values), -1, np.unique(values, return_inverse=True)[1]).astype(np.int32)
+
+
+def joint_codes(codes: Sequence[Nodes]) -> Nodes:
+    """Number the combinations of several numberings, with -1 where any has it."""
+    joint = codes[0]
+    for own in codes[1:]:
+        joint = number_values(np.where((joint < 0) | (own < 0), np.nan, joint * (own.max() + 1.0) + own))
+    return joint
+
+
+def single_sets(codes: Nodes) -> Sets:
+    """Give each node the set of its code, which is empty for -1."""
+    return Sets(offsets_of(codes >= 0), codes[codes >= 0], pa.nulls(codes.max() + 1))
 
 
 class NodeAttribute:
@@ -56,7 +80,8 @@ class NodeAttribute:
         if listed := next((level for level in self.levels or () if ";" in level), None):
             raise InputError(
                 f"{name!r} holds sets, such as {listed!r}, and this term takes one value for each node. Use "
-                f"overlap({name}), or keep one value."
+                f"overlap({name}), keep one value or, for numbers, give a rule in [data]: "
+                f'combine = {{ {name} = "mean" }}.'
             )
 
     @classmethod
@@ -67,6 +92,10 @@ class NodeAttribute:
     def initial(self) -> Floats:
         """Each node's value before any change."""
         return self._values[: self._n_nodes]
+
+    def distinct_values(self) -> Floats:
+        """List, ascending, the values that any node ever has."""
+        return np.unique(self._values[~np.isnan(self._values)])
 
     def at(self, node: Nodes, time: Floats) -> Floats:
         if not self.node.size:
@@ -102,11 +131,15 @@ class OwnAttribute(_OnAttribute):
 
 
 @term("same")
+@term("same_country", "country")
 class Same(_OnAttribute):
     _as_codes = True
 
     def hints(self) -> Sequence[Hint]:
         return [Alike(self._name, lambda: np.unique(self._attribute.initial, return_inverse=True)[1].astype(np.int32))]
+
+    def positive_pairs(self) -> Sets | None:
+        return None if self._attribute.node.size else single_sets(number_values(self._attribute.initial))
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         return 1 - np.sign(np.abs(self._attribute.at(sender, time) - self._attribute.at(receiver, time)))
@@ -156,6 +189,9 @@ class PairAttribute(Term):
 
     def hints(self) -> Sequence[Hint]:
         return [Listed(self._codes[:-1])]
+
+    def positive_pairs(self) -> Ints:
+        return self._codes[self._values > 0]
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         code = pair_code(sender, receiver)

@@ -11,6 +11,7 @@ from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Ints, Nodes, Values, window_start
 from remscale.features.history.history import History
 from remscale.features.terms.hints import Hint
+from remscale.pipeline.storage.event_store import Sets
 
 Scope = Literal["sender", "receiver", "sparse", "dense"]
 
@@ -68,6 +69,13 @@ class Term:
     def hints(self) -> Sequence[Hint]:
         """Say where controls should be looked for. By default, where the terms that this one holds say."""
         return [hint for inner in vars(self).values() if isinstance(inner, Term) for hint in inner.hints()]
+
+    def positive_pairs(self) -> Sets | Ints | None:
+        """Describe, for ``exclude``, the pairs whose value is positive, if they are the same at all times.
+
+        They are those whose two sets share a member, or those with these ascending codes.
+        """
+        return None
 
     def digests(self) -> Sequence[str]:
         """Give, for each partition, a hash of any input that remscale cannot see being read, such as a database."""

@@ -23,6 +23,7 @@ class BoundCall:
     entry: Registered
     arguments: tuple[str, ...]
     options: dict[str, Any]  # `counting`, if the term takes it, holds the options of `Counting` as they are spelt
+    category: str | None  # of the events that a counting term sees
 
 
 @contextmanager
@@ -45,7 +46,11 @@ def bind(statistic: str) -> BoundCall:
             raise InputError(f"there is no term {name!r}. {suggest(name, known)}")
         if len(options) < len(call.core.options):
             raise InputError("an option is given twice.")
-        return BoundCall(call.wrappers, TERMS[name], arguments, _bind_options(name, arguments, options))
+        bound = _bind_options(name, arguments, options)
+        category = bound.get("counting", {}).pop("category", None)
+        if "counting" in bound:
+            Counting.of(bound["counting"], "days")
+        return BoundCall(call.wrappers, TERMS[name], arguments, bound, None if category is None else str(category))
 
 
 def build_term(statistic: str, history: History) -> Term:
@@ -54,6 +59,8 @@ def build_term(statistic: str, history: History) -> Term:
     with _naming(statistic):
         make: Any = call.entry.make
         options = dict(call.options)
+        if call.category is not None:
+            history = history.of_category(call.category)
         if "counting" in options:
             options["counting"] = _counting(call, history)
         history.term_classes.add(make)
@@ -82,6 +89,8 @@ def _bind_options(name: str, arguments: tuple[str, ...], options: dict[str, Any]
     entry = TERMS[name]
     free = dict(list(inspect.signature(entry.make).parameters.items())[1 + len(entry.fixed) :])
     counting = [field.name for field in fields(Counting)] if free.pop("counting", None) else []
+    if counting and "category" not in free:
+        counting.append("category")
     for option in options:
         if option not in (known := [*free, *counting]):
             hint = suggest(option, known) if known else "It takes none."
@@ -94,5 +103,4 @@ def _bind_options(name: str, arguments: tuple[str, ...], options: dict[str, Any]
         raise InputError(f"write it as {name}({form})." if form else f"{name} takes no options.") from None
     if counting:
         own["counting"] = {key: options[key] for key in counting if key in options}
-        Counting.of(own["counting"], "days")
     return own

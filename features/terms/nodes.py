@@ -1,12 +1,12 @@
 """Terms of one node: its age, its degrees and the time since its last event."""
 
 from collections.abc import Sequence
-from datetime import date
 
 import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Ints, Nodes, Values, offsets_of
+from remscale.features.calendar import years_of
 from remscale.features.history.history import History
 from remscale.features.terms.base import (
     Changes,
@@ -38,21 +38,8 @@ class ReceiverYear(_FromEntry):
     unit = "year"
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
-        return self.history.keep("year", self._years)[receiver]
-
-    def _years(self) -> Values:
-        entry = self.history.entry
-        if not self.history.facts.clock.dated:
-            return _finite(np.floor(entry))
-        undated = int(np.searchsorted(entry, -np.inf, "right"))
-        first, last = np.floor(entry[[undated, -1]]).astype("datetime64[D]").astype("datetime64[Y]")
-        # In the study's time zone, the year may be one on either side of that in UTC.
-        years = np.arange(first - 1, last + 3)
-        numbers, starts = years.astype(int) + 1970, years.astype("datetime64[D]").astype(float)
-        for k in np.flatnonzero((numbers > 1) & (numbers < 9999)):
-            starts[k] = self.history.facts.clock.to_time(date(numbers[k], 1, 1))
-        sizes = np.diff(np.searchsorted(entry, starts), prepend=0)
-        return np.repeat(np.array([np.nan, *numbers[:-1]], np.float32), sizes)
+        history = self.history
+        return history.keep("year", lambda: years_of(history.facts.clock, history.entry))[receiver]
 
 
 @term("receiver_age")

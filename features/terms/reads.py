@@ -92,6 +92,11 @@ def _try(
     return history.reads_vectors, history.term_classes
 
 
+def are_built_in(statistics: Iterable[str]) -> bool:
+    """Tell whether none of the statistics is a user's own, which might read anything."""
+    return all(_is_built_in(bind(statistic).entry.make) for statistic in statistics)
+
+
 def _is_built_in(kind: type) -> bool:
     return kind.__module__.startswith("remscale.")
 

@@ -10,6 +10,7 @@ from remscale.features.arrays import Floats, Nodes, Values, run_starts
 from remscale.features.history.history import History
 from remscale.features.terms.base import Term, term
 from remscale.features.terms.hints import Alike, Hint, Near
+from remscale.pipeline.storage.event_store import Sets
 
 
 class _OnVectors(Term):
@@ -47,7 +48,7 @@ class VectorProduct(_OnVectors):
 
     def _by_element(self, nodes: Nodes) -> Floats:
         history, raw = self.history, self._vectors.raw
-        if 8 * history.n_nodes * len(self.elements) > history.budget.free_bytes / 20:
+        if self._vectors.manifest.pending or 8 * history.n_nodes * len(self.elements) > history.budget.free_bytes / 20:
             return raw(nodes).T
         return history.keep("raw vectors", lambda: raw(np.arange(history.n_nodes)).T.copy()).take(nodes, axis=1)
 
@@ -63,6 +64,9 @@ class _OnSets(Term):
     def hints(self) -> Sequence[Hint]:
         return [Alike(self._name, lambda: self._sets.firsts() + 1)]
 
+    def positive_pairs(self) -> Sets:
+        return self._sets
+
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         from remscale.features.overlaps import jaccard
 
@@ -75,6 +79,8 @@ class ClassJaccard(_OnSets):
 
 
 @term("overlap")
+@term("same_assignee", "assignees")
+@term("shared_inventor", "inventors")
 class Overlap(_OnSets):
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         return np.sign(super().values(sender, receiver, time))

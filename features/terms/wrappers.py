@@ -6,8 +6,9 @@ import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.formula import WRAPPER_NAMES
-from remscale.features.arrays import Floats, Nodes, Values
+from remscale.features.arrays import Floats, Ints, Nodes, Values
 from remscale.features.terms.base import Changes, Term
+from remscale.pipeline.storage.event_store import Sets
 
 
 def _log1p(values: Floats) -> Floats:
@@ -48,6 +49,9 @@ class Wrapped(Term):
 
     def changes(self, times: Floats) -> Changes | None:
         return self._inner.changes(times)
+
+    def positive_pairs(self) -> Sets | Ints | None:
+        return self._inner.positive_pairs()
 
     def digests(self) -> Sequence[str]:
         return self._inner.digests()

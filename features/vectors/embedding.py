@@ -20,7 +20,7 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.manifests import VectorChunk, VectorManifest
 from remscale.data_specs.settings.study import Embedding
 from remscale.features.vectors.language_model import LanguageModel, cache_of, pin, saved_width
-from remscale.features.vectors.mapped import Vectors
+from remscale.features.vectors.mapped import PENDING, Vectors
 from remscale.features.vectors.store import (
     CHUNK_NUMBERS,
     SLOT,
@@ -35,7 +35,7 @@ from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.database import Database, connect
 from remscale.pipeline.runtime.executor import Cluster, Executor, Threads
 from remscale.pipeline.storage.event_store import EventStore
-from remscale.pipeline.storage.folder import Folder, digest
+from remscale.pipeline.storage.folder import Folder, Part, digest
 
 log = logging.getLogger(__name__)
 
@@ -58,8 +58,28 @@ def embed_like(vectors: Vectors, settings: Embedding, text: str) -> NDArray[np.f
     return encode(pin(settings, vectors.manifest.language_model), [text])[0, : vectors.width]
 
 
-def embed_texts(settings: Embedding, store: EventStore, root: Path, resources: Resources, *, key: str = "") -> Vectors:
-    """Commit a vector for each node that has a text, embedding only what no study has embedded before."""
+def are_cached(settings: Embedding, text_keys: pa.ChunkedArray) -> NDArray[np.bool_]:
+    """Tell which texts some study has embedded with this model."""
+    cache = cache_of(pin(settings, {}), settings.cache)
+    keys = [pq.read_table(cache.path(part.name), columns=["key"])["key"].to_numpy() for part in _parts_of(cache)]
+    return pc.is_in(text_keys, pa.array(np.concatenate([np.empty(0, np.int64), *keys]))).to_numpy()
+
+
+def embed_texts(
+    settings: Embedding,
+    store: EventStore,
+    root: Path,
+    resources: Resources,
+    *,
+    nodes: NDArray[np.bool_] | None = None,
+    key: str = "",
+) -> Vectors:
+    """Commit a vector for each of ``nodes`` that has a text, embedding only what no study has embedded before.
+
+    By default that is all nodes. The texts of the others are marked as pending.
+    """
+    text_keys = store.nodes("text_key")
+    wanted = pa.table({"key": (text_keys if nodes is None else text_keys.filter(nodes)).drop_null()})
     folder = Folder(root, "vectors")
     before = Vectors(old).manifest if (old := folder.open()) else VectorManifest(names=[], chunks=[])
     model = pin(settings, before.language_model)
@@ -70,7 +90,7 @@ def embed_texts(settings: Embedding, store: EventStore, root: Path, resources: R
     shutil.rmtree(folder.scratch, ignore_errors=True)
 
     with connect(folder.scratch, resources, share=0.4) as database:
-        _create_wanted(database, folder, store, chunks)
+        _create_wanted(database, folder, wanted, chunks)
         chunks += _copy_from_cache(database, cache, folder, width)
         tasks = _write_tasks(database, store, folder.scratch)
         n_new = database.value("SELECT count(*) FROM wanted")
@@ -81,7 +101,7 @@ def embed_texts(settings: Embedding, store: EventStore, root: Path, resources: R
         _encoders.clear()
     with connect(folder.scratch, resources, share=0.4) as database:
         if tasks:
-            _create_wanted(database, folder, store, chunks)
+            _create_wanted(database, folder, wanted, chunks)
             chunks += _copy_from_cache(database, cache, folder, width)
             if database.value("SELECT count(*) FROM wanted"):
                 raise InputError(
@@ -94,40 +114,49 @@ def embed_texts(settings: Embedding, store: EventStore, root: Path, resources: R
             )
         slots, contents, _ = find_slots(database, folder, store, chunks, "text_key")
     shutil.rmtree(folder.scratch, ignore_errors=True)
+    pending = text_keys.is_valid().to_numpy() & (slots < 0)
+    slots[pending] = PENDING
     log.info("embed: embedded %d new texts; %d nodes have a vector", n_new, (slots >= 0).sum())
     codes, index = folder.find(chunks[0].codes), folder.find(chunks[0].index)
     assert codes and index
     names = [str(k + 1) for k in range(codes.size // index.info["rows"])]
-    manifest = VectorManifest(names=names, chunks=chunks, model=identity, language_model=asdict(model))
+    manifest = VectorManifest(
+        names=names, chunks=chunks, pending=int(pending.sum()), model=identity, language_model=asdict(model)
+    )
     return commit_vectors(folder, key, store, manifest, slots, contents)
 
 
 @contextmanager
 def _embedding_executor(resources: Resources) -> Iterator[Executor]:
-    """Give each core its own batches, or each GPU three threads so that tokenising overlaps its work."""
+    """Give each core its own batches, or each GPU three threads so that tokenising overlaps its work.
+
+    Apple's GPU gets one, since PyTorch cannot drive it from several.
+    """
     if resources.scheduler:
         yield Cluster(resources.scheduler)
         return
     import torch
 
-    before, gpus = torch.get_num_threads(), torch.cuda.device_count()
+    from remscale.features.vectors.encoder import list_devices
+
+    devices, before = list_devices(), torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield Threads(3 * gpus or resources.workers)
+        yield Threads({"cpu": resources.workers, "mps": 1}.get(devices[0], 3 * len(devices)))
     finally:
         torch.set_num_threads(before)
 
 
-def _create_wanted(database: Database, folder: Folder, store: EventStore, chunks: list[VectorChunk]) -> None:
-    """Create ``wanted``, the keys of the nodes' texts that are not in ``chunks``."""
-    nodes = f"(SELECT text_key AS key FROM {database.parquet(store.paths('nodes'))} WHERE text_key IS NOT NULL)"
+def _create_wanted(database: Database, folder: Folder, keys: pa.Table, chunks: list[VectorChunk]) -> None:
+    """Create ``wanted``, those of the texts' ``keys`` that are not in ``chunks``."""
+    database.register("of_nodes", keys)
     stored = f"ANTI JOIN {index_sql(database, folder, chunks)} USING (key)" if chunks else ""
-    database.run(f"CREATE TABLE wanted AS SELECT DISTINCT key FROM {nodes} {stored}")
+    database.run(f"CREATE TABLE wanted AS SELECT DISTINCT key FROM of_nodes {stored}")
 
 
 def _copy_from_cache(database: Database, cache: Folder, folder: Folder, width: int | None) -> list[VectorChunk]:
     """Copy into ``folder`` what the cache has of ``wanted``, cut to ``width``, and take that out of ``wanted``."""
-    parts = list(filter(None, (cache.find(path.name) for path in sorted(cache.root.glob("parts/*.parquet")))))
+    parts = _parts_of(cache)
     if not parts or not database.value("SELECT count(*) FROM wanted"):
         return []
     files = database.parquet([cache.path(part.name) for part in parts])
@@ -153,6 +182,10 @@ def _copy_from_cache(database: Database, cache: Folder, folder: Folder, width: i
     if chunks:
         database.run(f"DELETE FROM wanted WHERE key IN (SELECT key FROM {index_sql(database, folder, chunks)})")
     return chunks
+
+
+def _parts_of(cache: Folder) -> list[Part]:
+    return list(filter(None, (cache.find(path.name) for path in sorted(cache.root.glob("parts/*.parquet")))))
 
 
 def _cut(vectors: pa.ChunkedArray, width: int) -> pa.ChunkedArray:

@@ -16,11 +16,14 @@ from remscale.features.vectors.language_model import LanguageModel, cannot_load
 
 # On a CPU, a layer's activations then stay in the cache. Only GPUs run float16.
 _BATCH_TOKENS = {torch.float32: 1024, torch.bfloat16: 2048, torch.float16: 131_072}
+_APPLE_BATCH_TOKENS = 8192  # it shares a laptop's memory
 _PROBE = ["A Clamp for 2-inch pipe.", "naïve " * 700]
 
 
 def list_devices() -> list[str]:
-    return [f"cuda:{number}" for number in range(torch.cuda.device_count())] or ["cpu"]
+    """List the NVIDIA GPUs, or else Apple's, or else the CPU."""
+    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    return gpus or ["mps" if torch.backends.mps.is_available() else "cpu"]
 
 
 def _fastest_dtype(device: str) -> torch.dtype:
@@ -56,6 +59,7 @@ class TextEncoder:
         self._dtype = dtype or _fastest_dtype(device)
         self._model: Any = model.eval().to(self._dtype)
         self._device = torch.device(device)
+        self._batch_tokens = _APPLE_BATCH_TOKENS if device == "mps" else _BATCH_TOKENS[self._dtype]
         self._lock = threading.Lock()
         self._extras = self._model.preprocess(_PROBE)
         self._tokenizer = self._own_tokenizer()
@@ -98,7 +102,7 @@ class TextEncoder:
         with torch.inference_mode():
             while first < len(order):
                 longest = max(1, int(lengths[order[first]]))
-                rows = slice(first, first + max(1, _BATCH_TOKENS[self._dtype] // longest))
+                rows = slice(first, first + max(1, self._batch_tokens // longest))
                 batch = {"input_ids": ids[rows, :longest], "attention_mask": mask[rows, :longest]}
                 if "token_type_ids" in self._extras:
                     batch["token_type_ids"] = torch.zeros_like(batch["input_ids"])

@@ -1,4 +1,4 @@
-"""Kernels on int8 vectors. A slot is ``chunk << 32 | row``, and -1 means that a node has no vector."""
+"""Kernels on int8 vectors. A slot is ``chunk << 32 | row``, and a negative one means that a node has no vector."""
 
 from typing import Any
 

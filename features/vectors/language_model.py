@@ -8,11 +8,11 @@ from pathlib import Path
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.settings.study import Embedding
-from remscale.data_specs.versions import FORMAT_VERSIONS
 from remscale.pipeline.sources.fingerprints import fingerprint
 from remscale.pipeline.storage.folder import Folder, digest, write_atomically
 
 _CONFIGURATION = "config_sentence_transformers.json"
+_CACHE_VERSION = "v1"  # of its format, which is apart from that of a study's vectors
 _FIRST_REVISION = "revision.txt"
 
 
@@ -40,7 +40,7 @@ def pin(settings: Embedding, earlier: dict[str, str | None]) -> LanguageModel:
 
 def cache_of(model: LanguageModel, root: Path) -> Folder:
     """Give the shared cache of a model's vectors. A folder is known by its content."""
-    root = root / f"v{FORMAT_VERSIONS['vectors']}"
+    root = root / _CACHE_VERSION
     if model.revision is None:
         suffixes = (".safetensors", ".json", ".txt", ".model")
         key = digest(sorted(fingerprint(p).hash for p in Path(model.name).rglob("*") if p.suffix in suffixes))

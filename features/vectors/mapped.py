@@ -8,8 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from remscale.data_specs.errors import InputError
 from remscale.data_specs.manifests import VectorManifest
 from remscale.pipeline.storage.folder import Snapshot
+
+PENDING = -2  # the slot of a text that is not embedded yet; -1 is that of a node with no text
 
 
 def quantise(vectors: NDArray[Any]) -> NDArray[np.int8]:
@@ -37,17 +40,20 @@ class Vectors:
 
     def cosine(self, a: NDArray[np.integer[Any]], b: NDArray[np.integer[Any]]) -> NDArray[np.float32]:
         """Take cosines of pairs of nodes; NaN where either has no vector, or a zero one."""
+        self._require(a, b)
         return self._cosines(self._addresses(a), self._addresses(b)).reshape(np.shape(b))
 
     def cosine_to(self, vector: NDArray[Any], b: NDArray[np.integer[Any]]) -> NDArray[np.float32]:
         """Take the cosine of one vector with each node's."""
         if np.shape(vector) != (self.width,):
             raise ValueError(f"expected a vector of {self.width} numbers")
+        self._require(b)
         codes = np.ascontiguousarray(quantise(np.asarray(vector)[None]))
         return self._cosines(np.full(np.size(b), codes.ctypes.data, np.int64), self._addresses(b))
 
     def raw(self, nodes: NDArray[np.integer[Any]]) -> NDArray[np.float64]:
         """Give the nodes' vectors unquantised, shape (nodes, width), with NaN for a node that has none."""
+        self._require(nodes)
         slots = self._slots[nodes]
         out = np.full((slots.size, self.width), np.nan)
         for number in np.unique(slots[slots >= 0] >> 32):
@@ -72,6 +78,14 @@ class Vectors:
     @property
     def n_nodes(self) -> int:
         return self._slots.size
+
+    def any_pending(self, nodes: NDArray[Any]) -> bool:
+        """Tell whether any of these nodes has a text that is not embedded yet."""
+        return bool(self.manifest.pending and (self._slots[nodes] == PENDING).any())
+
+    def _require(self, *nodes: NDArray[Any]) -> None:
+        if any(map(self.any_pending, nodes)):
+            raise InputError("A text that the study does not reach was asked for, and is not embedded yet.")
 
     def unmap(self) -> None:
         """Give the mapped pages back, until the next use. No other thread may be using the vectors."""

@@ -88,7 +88,7 @@ class ChangeLog:
     """
 
     def __init__(self, risk: RiskSet, terms: Mapping[str, Term], times: Floats) -> None:
-        if any(term.scope == "dense" for term in terms.values()):
+        if any(term.scope == "dense" for term in terms.values()) or not risk.lists_all_gaps:
             raise TooManyChanges
         self.times, self.n_nodes = times, risk.history.n_nodes
         self.scopes: dict[str, str] = {statistic: term.scope for statistic, term in terms.items()}

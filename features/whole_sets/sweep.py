@@ -1,6 +1,6 @@
 """Every member of a risk set with its statistics, in blocks of bounded size."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from remscale.features.arrays import Flags, Floats, Ints, Nodes, run_starts
 from remscale.features.candidates import Candidates
+from remscale.features.grouping import group_by
 from remscale.features.risk_sets.cases import Cases
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.terms import Term
@@ -19,22 +20,27 @@ _BLOCK_CELLS = 2**18  # 2 MB of statistics, which stay in the processor's cache
 
 
 class TiedCases(NamedTuple):
-    """Events that share a risk set: those of one time, and of one sender if the sender is fixed."""
+    """Events that share a risk set: consecutive ones of one time and stratum, and of one sender if that is fixed."""
 
     times: Floats  # distinct
     step: Ints  # each group's position in `times`
     sender: Nodes  # -1 if it is not fixed
     offsets: Ints  # group g holds the events offsets[g] <= i < offsets[g + 1]
     size: Ints  # of the risk set
+    strata: Nodes  # (groups, 2): of the sender and of the receiver
 
     @classmethod
     def of(cls, cases: Cases, risk: RiskSet) -> "TiedCases":
         sender = cases.sender if risk.fixed_sender else np.full_like(cases.sender, -1)
-        first = np.flatnonzero(run_starts(cases.time, sender))
-        time = cases.time[first]
-        size = risk.sizes(cases.sender[first], time)
-        new = run_starts(time)
-        return cls(time[new], np.cumsum(new) - 1, sender[first], np.append(first, sender.size), size)
+        strata = risk.strata[0].number(cases.sender), risk.strata[1].number(cases.receiver)
+        first = np.flatnonzero(run_starts(cases.time, sender, *strata))
+        time, size = cases.time[first], risk.sizes(cases.candidates.take(first))
+        new, offsets = run_starts(time), np.append(first, sender.size)
+        return cls(time[new], np.cumsum(new) - 1, sender[first], offsets, size, np.stack(strata, axis=1)[first])
+
+    def sets(self, groups: slice = slice(None)) -> Iterator[tuple[int, int, Nodes]]:
+        """List the arguments of ``WholeSets.blocks`` for some of the groups."""
+        return zip(self.step[groups], self.sender[groups], self.strata[groups], strict=True)
 
 
 class SweptPairs(NamedTuple):
@@ -71,12 +77,17 @@ class WholeSets:
         }
         self._step = -1
 
-    def blocks(self, step: int, sender: int) -> Iterator[SweptPairs]:
-        """Go through one risk set; ``sender`` is -1 if it is not fixed."""
+    def blocks(self, step: int, sender: int, strata: Sequence[int] | Nodes = (0, 0)) -> Iterator[SweptPairs]:
+        """Go through one risk set. ``sender`` is -1 if it is not fixed, and ``strata`` are those of its two ends."""
         if step != self._step:
             self._move(step)
-        time, receivers = self._times[step], self._receivers
+        time, inside = self._times[step], slice(*self._bounds[strata[1] : strata[1] + 2])
+        receivers, of_receivers = (
+            self._receivers[inside],
+            {name: x[:, inside] for name, x in self._of_receivers.items()},
+        )
         senders = self._risk.senders_at(time, sender)
+        senders = senders[self._risk.strata[0].number(senders) == strata[0]]
         of_senders = self._of_nodes("sender", senders)
         height = max(1, self._block // receivers.size) if receivers.size else 1
         for top in range(0, senders.size, height):
@@ -89,7 +100,7 @@ class WholeSets:
                     np.full(n_rows * n_columns, time),
                 )
                 statistics = {name: x[:, rows].repeat(n_columns, axis=1) for name, x in of_senders.items()}
-                for name, x in self._of_receivers.items():
+                for name, x in of_receivers.items():
                     statistics[name] = x[:, columns] if n_rows == 1 else np.tile(x[:, columns], n_rows)
                 others = {name: term for name, term in self._terms.items() if name not in statistics}
                 statistics |= statistics_at(others, pairs)
@@ -102,7 +113,11 @@ class WholeSets:
             member, from_end = np.unique(track.member[changes][::-1], return_index=True)
             self._held[statistic][:, member] = track.values[:, changes.stop - 1 - from_end]
         self._step = step
-        self._receivers = self._risk.receivers_at(self._times[step])
+        self._receivers, strata = self._risk.receivers_at(self._times[step]), self._risk.strata[1]
+        self._bounds = np.array([0, self._receivers.size])
+        if strata.codes is not None:
+            self._bounds, order = group_by(strata.codes[self._receivers], strata.n_strata)
+            self._receivers = self._receivers[order]
         self._of_receivers = self._of_nodes("receiver", self._receivers)
 
     def _of_nodes(self, scope: str, nodes: Nodes) -> Statistics:

@@ -7,6 +7,7 @@ import numpy as np
 from remscale.data_specs.manifests import Sampling
 from remscale.data_specs.model import Model
 from remscale.data_specs.summaries import Coefficient, Convergence, SampledSummary
+from remscale.model.bands.equality import equality_tests
 from remscale.model.bands.pointwise import band_effects, effect_variances
 from remscale.model.bands.sandwich import variance_at
 from remscale.model.design.effects import Curve
@@ -33,8 +34,10 @@ def describe(problem: SampledProblem, settings: Model, point: Estimate) -> Sampl
         splines = estimate_splines(problem)[0]
         point = replace(point, maximum=splines.maximum, notes=splines.notes)
     maximum = point.maximum
-    clustered = with_bands or any(
-        effect.coefficients(point.table[design.cells_of(effect)]) for effect in design.effects
+    clustered = (
+        with_bands
+        or bool(design.groups)
+        or any(effect.coefficients(point.table[design.cells_of(effect)]) for effect in design.effects)
     )
     variance = variance_at(problem, maximum, clustered=clustered) if maximum else None
     groupings = problem.groupings if variance and variance.clustered is not None else None
@@ -51,8 +54,9 @@ def describe(problem: SampledProblem, settings: Model, point: Estimate) -> Sampl
         log_likelihood=point.log_likelihood,
         coefficients=_coefficients(design, point, variance),
         importance={
-            effect.label: float(effect.evaluate(point.table[design.cells_of(effect)], survey.controls).std())
+            effect.label: float(values.std())
             for effect in design.effects
+            if (values := effect.evaluate(point.table[design.cells_of(effect)], effect.among(survey.controls))).size
         },
         degrees_of_freedom=maximum.degrees_of_freedom if maximum else {},
         missing={
@@ -71,6 +75,9 @@ def describe(problem: SampledProblem, settings: Model, point: Estimate) -> Sampl
         cluster_freedom=variance.freedom if variance else None,
         sampling={key: vars(sampling)[key] for key in _SHOWN if vars(sampling)[key]} if sampling else None,
         gap=gap,
+        by=likelihood.cache.shards.manifest.by,
+        groups=problem.plan.group_sizes or None,
+        equality=equality_tests(problem, point, variance) if design.groups and variance else None,
         architecture=list(settings.layers) if point.network else None,
         convergence=Convergence(
             converged=not short_of_maximum,
@@ -132,8 +139,11 @@ def _beyond_controls(curve: Curve, problem: SampledProblem) -> list[str]:
     """Say where a curve rests on cases alone, if many lie there."""
     (axis,) = curve.axes
     reached = axis.knots[problem.reached[problem.design.cells_of(curve)][curve.grid_cells()]]
-    cases = problem.survey.sample[axis.name][0]
-    if not reached.size or (share := np.mean((cases < reached[0]) | (cases > reached[-1]))) < _MANY_CASES:
+    cases = curve.among(problem.survey.cases)[axis.name]
+    if (
+        not (reached.size and cases.size)
+        or (share := np.mean((cases < reached[0]) | (cases > reached[-1]))) < _MANY_CASES
+    ):
         return []
     return [
         f"The controls' {curve.label!r} runs from {short(reached[0])} to {short(reached[-1])}, and {share:.0%} of the "

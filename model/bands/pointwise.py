@@ -9,7 +9,8 @@ from remscale.features.arrays import Floats
 from remscale.model.bands.bootstrap import bootstrap, percentile_margins, smoothing_bias
 from remscale.model.bands.gaussian_process import gaussian_process_band, refit_tables
 from remscale.model.contrasts import EffectVariance
-from remscale.model.design.effects import BandedEffect, Effect, Inputs
+from remscale.model.design.effects import BandedEffect, Effect
+from remscale.model.design.survey import Survey
 from remscale.model.estimators.estimate import Estimate, Quadratic
 from remscale.model.likelihood.problem import SampledProblem
 from remscale.model.variance import Variance, quadratic_form
@@ -28,7 +29,6 @@ def band_effects(
 ) -> dict[str, BandedEffect]:
     """Give the effects by label. ``variances`` are those at ``point.maximum``, if there are bands."""
     design, maximum = problem.design, point.maximum
-    controls = problem.survey.controls
     if settings.bands == "bootstrap" and maximum:
         changes = bootstrap(problem.likelihood, maximum, settings.replicates, settings.seed)
         bias = smoothing_bias(maximum)
@@ -37,7 +37,7 @@ def band_effects(
     banded = {}
     for number, effect in enumerate(design.effects):
         cells = design.cells_of(effect)
-        readout = effect.readout(problem.totals[cells], problem.survey.n_controls)
+        readout = effect.readout(problem.centring_of(effect), problem.survey.n_controls)
         values = readout @ point.table[cells]
         lower = upper = np.full(len(values), np.nan)
         if settings.bands != "none" and maximum:
@@ -56,10 +56,14 @@ def band_effects(
             lower, upper = (
                 own.interval(rows, middle, below, above) if point.network else (middle - below, middle + above)
             )
-        banded[effect.label] = BandedEffect(values, lower, upper, _density(effect, controls))
+        banded[effect.label] = BandedEffect(values, lower, upper, _density(effect, problem.survey))
     return banded
 
 
-def _density(effect: Effect, controls: Inputs) -> Floats:
-    missing, counts = effect.is_missing(controls), effect.count_by_knot(controls)
+def _density(effect: Effect, survey: Survey) -> Floats:
+    """Give the share of the controls at each point. One that only cases reach gets a trace, so that it is shown."""
+    controls = effect.among(survey.controls)
+    missing, counts = effect.is_missing(controls), effect.count_by_knot(controls).astype(float)
+    if effect.group:
+        counts[(counts == 0) & (effect.count_by_knot(survey.cases) > 0)] = 1e-9
     return (np.r_[counts, missing.sum()] if effect.has_missing else counts) / max(len(missing), 1)

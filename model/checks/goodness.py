@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from remscale.data_specs.formula import TIME
 from remscale.features.arrays import Floats
-from remscale.model.design.effects import BandedEffect, Effect
+from remscale.model.design.effects import BandedEffect, Effect, Inputs
 from remscale.model.design.knots import short
 from remscale.model.passes import member_offsets, read_inputs, take_readers
 from remscale.model.sampled_fit import SampledFit
@@ -140,7 +139,7 @@ def goodness_of_fit(fit: SampledFit, shards: Shards, resources: Resources) -> Go
             path[1] = np.bincount(step, np.einsum("me,me,me->e", p, gap, gap) - mean**2, n_steps)
         ends = np.full(n_steps, -np.inf)
         ends[step] = arrays[TIME][0]
-        return [_count(arrays[name], edges, p) for name, (edges, _) in cuts.items()], paths, ends
+        return [_count(mains[name], arrays, edges, p) for name, (edges, _) in cuts.items()], paths, ends
 
     counts = [np.zeros((3, len(edges) + 2)) for edges, _ in cuts.values()]
     paths, time = np.zeros((len(design.effects), 2, n_steps)), np.full(n_steps, -np.inf)
@@ -184,8 +183,11 @@ def _cut(effect: Effect, banded: BandedEffect) -> tuple[Floats, list[str]]:
     return edges, [*(f"≤ {short(x)}" for x in edges), f"> {short(edges[-1])}"]
 
 
-def _count(values: NDArray[Any], edges: Floats, p: Floats) -> Floats:
-    """Give, by bin, the observed cases, the expected, and the variance."""
+def _count(effect: Effect, arrays: Inputs, edges: Floats, p: Floats) -> Floats:
+    """Give, by bin of an effect's input, the observed cases in its group, the expected, and the variance."""
+    values = arrays[effect.axes[0].name]
+    if (outside := effect.outside(arrays)) is not None:
+        values, p = values[:, ~outside[0]], p[:, ~outside[0]]
     n_bins = len(edges) + 2
     which = np.zeros(values.shape, np.int16)
     for edge in edges:

@@ -58,7 +58,7 @@ class KnotPositions:
     def __init__(self, design: Design, clusters: Clusters) -> None:
         self.design, self.clusters = design, clusters
         self._axes = [
-            (axis, _guess_knots(axis), CURVE_KNOTS if isinstance(effect, Curve) else SURFACE_KNOTS)
+            (effect, axis, _guess_knots(axis), CURVE_KNOTS if isinstance(effect, Curve) else SURFACE_KNOTS)
             for effect in design.tabulated
             for axis in effect.axes
         ]
@@ -72,9 +72,12 @@ class KnotPositions:
     def encode(self, arrays: Arrays, members: int) -> Arrays:
         design, n_events = self.design, len(arrays["n_members"])
         positions = np.empty((len(self._axes), members, n_events), np.uint16)
-        for out, (axis, guesses, missing) in zip(positions, self._axes, strict=True):
+        for out, (effect, axis, guesses, missing) in zip(positions, self._axes, strict=True):
             values = np.require(arrays[axis.name], requirements=["C", "W"]).ravel()
             table_kernels.place(values, axis.knots, float(axis.centre), guesses, missing, out.ravel())
+            # In another group's set, all members get one value, which cancels.
+            if (outside := effect.outside(arrays)) is not None:
+                out[outside] = missing << 8
         linear = np.empty((len(self.shifts), members, n_events))
         for cell, column in enumerate(column for effect in design.linear for column in effect.columns(arrays)):
             np.subtract(column, self.shifts[cell], out=linear[cell])

@@ -4,17 +4,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from remscale.data_specs.formula import GROUP, IN_GROUP
 from remscale.features.arrays import Flags, Floats, Values
 from remscale.model.design.cells import CURVE_CELLS, CURVE_KNOTS, SURFACE_SIDE
 from remscale.model.design.knots import Axis
 from remscale.model.linear_design import Product
 
 Inputs = Mapping[str, Values]  # by column name; the arrays have one shape, and NaN is missing
+
+
+class Group(NamedTuple):
+    """One level of the column ``GROUP``."""
+
+    code: float
+    name: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +35,37 @@ class Effect(ABC):
     axes: tuple[Axis, ...]
     has_missing: bool = False  # a level of its own; a surface has none, and is zero where an input is missing
     trendless: bool = False  # held to no linear trend, which another effect carries
+    group: Group | None = None  # the events in whose risk sets it acts; None: all
 
     @property
     @abstractmethod
     def n_cells(self) -> int: ...
 
-    @abstractmethod
     def evaluate(self, cells: Floats, values: Inputs) -> Floats:
-        """Compute the effect from its cells, without rounding positions."""
+        """Compute the effect from its cells, without rounding positions. It is zero in any other group."""
+        outside, found = self.outside(values), self._evaluate(cells, values)
+        return found if outside is None else np.where(outside, 0.0, found)
+
+    @abstractmethod
+    def _evaluate(self, cells: Floats, values: Inputs) -> Floats: ...
+
+    def outside(self, values: Inputs) -> Flags | None:
+        """Mark the values that are of other groups. None: they are not told apart."""
+        return values[GROUP] != self.group.code if self.group and GROUP in values else None
+
+    def among(self, values: Inputs) -> Inputs:
+        """Keep, of one-dimensional ``values``, those of its group."""
+        outside = self.outside(values)
+        return values if outside is None else {name: x[~outside] for name, x in values.items()}
+
+    @property
+    def suffix(self) -> str:
+        return IN_GROUP + self.group.name if self.group else ""
+
+    @property
+    def term(self) -> str:
+        """The label that it shares with the same effect in other groups."""
+        return self.label.removesuffix(self.suffix)
 
     @abstractmethod
     def readout(self, totals: Floats, n_controls: int) -> Floats:
@@ -50,7 +81,7 @@ class Effect(ABC):
     @cached_property
     def product(self) -> Product:
         """The effect as a linear one, which names its coefficients."""
-        return Product(self.label, tuple(axis.factor for axis in self.axes), self.has_missing)
+        return Product(self.label, tuple(axis.factor for axis in self.axes), self.has_missing, self.suffix)
 
     @property
     def is_smooth(self) -> bool:
@@ -75,6 +106,7 @@ class Effect(ABC):
 
     def count_by_knot(self, values: Inputs) -> NDArray[np.intp]:
         """Count the values that are nearest to each point of the grid. Missing ones are left out."""
+        values = self.among(values)
         known = ~self.is_missing(values)
         located = [axis.locate(values[axis.name][known]) for axis in self.axes]
         nearest = np.ravel_multi_index([below + (share > 0.5) for below, share in located], self.shape)
@@ -82,13 +114,14 @@ class Effect(ABC):
 
     def to_json(self) -> dict[str, Any]:
         plain = {"label": self.label, "form": self.form, "has_missing": self.has_missing, "trendless": self.trendless}
-        return plain | {"axes": [axis.to_json() for axis in self.axes]}
+        return plain | {"axes": [axis.to_json() for axis in self.axes], "group": self.group}
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Effect":
         forms: dict[str, Callable[..., Effect]] = {kind.form: kind for kind in (Linear, Curve, Surface)}
         axes = tuple(map(Axis.from_json, saved["axes"]))
-        return forms[saved["form"]](saved["label"], axes, saved["has_missing"], saved["trendless"])
+        group = Group(*saved["group"]) if saved.get("group") else None
+        return forms[saved["form"]](saved["label"], axes, saved["has_missing"], saved["trendless"], group)
 
 
 class Linear(Effect):
@@ -105,9 +138,11 @@ class Linear(Effect):
         columns = self.product.columns({axis.name: values[axis.name].reshape(1, -1) for axis in self.axes})
         if not self.has_missing:
             columns[np.isnan(columns)] = 0
+        if (outside := self.outside(values)) is not None:
+            columns[:, outside.ravel()] = 0
         return columns.reshape(self.n_cells, *values[self.axes[0].name].shape)
 
-    def evaluate(self, cells: Floats, values: Inputs) -> Floats:
+    def _evaluate(self, cells: Floats, values: Inputs) -> Floats:
         return np.einsum("k,k...->...", cells, self.columns(values))
 
     def readout(self, totals: Floats, n_controls: int) -> Floats:
@@ -152,7 +187,7 @@ class Curve(Tabulated):
     def grid_cells(self) -> NDArray[np.intp]:
         return np.arange(self.shape[0])
 
-    def evaluate(self, cells: Floats, values: Inputs) -> Floats:
+    def _evaluate(self, cells: Floats, values: Inputs) -> Floats:
         (axis,) = self.axes
         return axis.interpolate(values[axis.name], cells[: len(axis.knots)], cells[CURVE_KNOTS])
 
@@ -160,7 +195,7 @@ class Curve(Tabulated):
         """A level is measured from the reference, and "missing" from the mean."""
         (axis,), found = self.axes, {}
         if axis.levels is not None:
-            found = dict(zip(axis.factor.names, (cells[axis.others] - cells[axis.reference]).tolist(), strict=True))
+            found = dict(zip(self.product.names, (cells[axis.others] - cells[axis.reference]).tolist(), strict=False))
         elif len(axis.knots) == 2:
             found[self.label] = float((cells[1] - cells[0]) / np.ptp(axis.knots))
         if self.has_missing:
@@ -177,7 +212,7 @@ class Surface(Tabulated):
     def grid_cells(self) -> NDArray[np.intp]:
         return np.add.outer(np.arange(self.shape[0]) * SURFACE_SIDE, np.arange(self.shape[1])).ravel()
 
-    def evaluate(self, cells: Floats, values: Inputs) -> Floats:
+    def _evaluate(self, cells: Floats, values: Inputs) -> Floats:
         (row, down), (column, across) = (axis.locate(values[axis.name]) for axis in self.axes)
         corner = row * SURFACE_SIDE + column
         near, far = (cells[c] * (1 - across) + cells[c + 1] * across for c in (corner, corner + SURFACE_SIDE))
@@ -195,3 +230,10 @@ class BandedEffect:
     lower: Floats
     upper: Floats
     density: Floats  # share of the controls at each point
+
+    def supported(self, effect: Effect) -> slice:
+        """Locate the points of the grid that are shown: for a group's curve, the range of that group's values."""
+        size = int(np.prod(effect.shape))
+        seen = np.flatnonzero(self.density[:size])
+        is_curve = len(effect.axes) == 1 and not effect.has_levels
+        return slice(seen[0], seen[-1] + 1) if effect.group and is_curve and seen.size else slice(0, size)

@@ -1,20 +1,21 @@
 """From the study's ``terms`` and a survey of the shards to a design, refusing terms that cannot be fitted."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import combinations, product
 
 import numpy as np
 
 from remscale.data_specs.errors import InputError, Unidentified
-from remscale.data_specs.formula import TIME, Formula, parse_formulas
+from remscale.data_specs.formula import GROUP, IN_GROUP, TIME, Formula, parse_formulas
 from remscale.data_specs.manifests import Column
 from remscale.data_specs.model import Model
 from remscale.model.design.cells import CURVE_KNOTS, SURFACE_KNOTS
-from remscale.model.design.effects import Curve, Effect, Linear, Surface
+from remscale.model.design.effects import Curve, Effect, Group, Linear, Surface
 from remscale.model.design.knots import Axis, place_knots
 from remscale.model.design.survey import Survey, take_survey
 from remscale.model.design.table import Design
-from remscale.model.linear_design import choose_reference, time_origin
+from remscale.model.linear_design import check_base, choose_reference, time_origin
 from remscale.model.newton import unidentified
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.storage.shards import Shards
@@ -30,22 +31,30 @@ class Plan:
     design: Design
     survey: Survey
     notes: tuple[str, ...]
+    group_sizes: dict[str, int]  # events, by the name of each group
 
 
 def make_plan(shards: Shards, settings: Model, resources: Resources) -> Plan:
     """Survey the shards, and give each entry of ``settings.terms`` its kind of effect and its knots."""
     formulas = _list_formulas(shards, settings)
     inputs = list(dict.fromkeys(name for formula in formulas for name in formula.inputs))
-    survey = take_survey(shards, inputs, resources)
+    groups = _count_groups(shards)
+    survey = take_survey(shards, [*inputs, GROUP] if groups else inputs, resources)
     columns = {column.name: column for column in shards.columns}
     columns[TIME] = Column(TIME, TIME, "days since 1970" if shards.clock.dated else "")
+    check_base(settings.base, [name for name in inputs if columns[name].levels is not None])
     notes = [note for formula in formulas for note in _check(formula, survey, columns, settings)]
     notes += _add_main_effects(formulas, survey)
 
     mains = {f.label: f for f in formulas if len(f.inputs) == 1 and columns[f.label].levels is None}
-    trendless, natural = set(), set()
+    trendless, natural, shared = set(), set(), set()
     for year, age in _find_shared_trends([columns[name] for name in mains], survey):
         natural |= {year, age}
+        if groups:
+            shared.add(year)
+            notes.append(
+                f"All groups share the effect of {year!r}, without which those of {age!r} could not be compared."
+            )
         if mains[year].linear:
             notes.append(f"{year!r} and {age!r} share a trend within risk sets, so only their sum is precise.")
         else:
@@ -58,7 +67,7 @@ def make_plan(shards: Shards, settings: Model, resources: Resources) -> Plan:
     effects: list[Effect] = []
     for formula in formulas:
         count = CURVE_KNOTS if len(formula.inputs) == 1 else SURFACE_KNOTS
-        axes = tuple(_make_axis(columns[name], survey, count, name in natural) for name in formula.inputs)
+        axes = tuple(_make_axis(columns[name], survey, count, name in natural, settings) for name in formula.inputs)
         extents = [survey.extents[name] for name in formula.inputs]
         has_missing = any(extent.missing_cases or extent.partly_missing for extent in extents)
         if formula.linear and TIME in formula.inputs:
@@ -71,10 +80,29 @@ def make_plan(shards: Shards, settings: Model, resources: Resources) -> Plan:
             effects.append(Curve(formula.label, axes, has_missing, formula.label in trendless))
         else:
             effects.append(Surface(formula.label, axes))
-    design = Design(effects)
+    design = Design([own for effect in effects for own in _in_groups(effect, () if effect.label in shared else groups)])
     if (n_linear := design.size - design.first_linear) > _MAX_LINEAR_CELLS:
         raise Unidentified(f"The terms have {n_linear} coefficients; the limit is {_MAX_LINEAR_CELLS}. Use fewer.")
-    return Plan(design, survey, tuple(notes))
+    return Plan(design, survey, tuple(notes), {group.name: size for group, size in groups.items()})
+
+
+def _count_groups(shards: Shards) -> dict[Group, int]:
+    """Count the events of each group that has any, if the shards have groups."""
+    if not shards.manifest.by:
+        return {}
+    levels = shards.columns_of(GROUP)[0].levels or ()
+    sizes = np.zeros(len(levels), np.int64)
+    for rows in shards.groups:
+        sizes += np.bincount(shards.read_cases(rows, GROUP).astype(np.intp), minlength=len(levels))
+    groups = {Group(float(code), levels[code]): size for code, size in enumerate(sizes.tolist()) if size}
+    if len(groups) < 2:
+        raise Unidentified(f"[model] by = {shards.manifest.by!r} puts all modelled events in one group. Remove it.")
+    return groups
+
+
+def _in_groups(effect: Effect, groups: Iterable[Group]) -> list[Effect]:
+    """Give each group a copy of an effect, on the same knots."""
+    return [replace(effect, label=effect.label + IN_GROUP + group.name, group=group) for group in groups] or [effect]
 
 
 def _add_main_effects(formulas: list[Formula], survey: Survey) -> list[str]:
@@ -91,6 +119,8 @@ def _add_main_effects(formulas: list[Formula], survey: Survey) -> list[str]:
 def _list_formulas(shards: Shards, settings: Model) -> list[Formula]:
     """Parse the terms, with one effect for each column of a statistic that has many."""
     statistics = dict.fromkeys(column.statistic for column in shards.columns)
+    if shards.manifest.by:
+        del statistics[GROUP]
     written = parse_formulas(settings.terms) or [Formula((s,)) for s in statistics]
     formulas: dict[frozenset[str], Formula] = {}
     for formula in written:
@@ -130,7 +160,7 @@ def _check(formula: Formula, survey: Survey, columns: dict[str, Column], setting
     return [f"{formula.label!r} {reason}. The sign of its effect can be trusted, and its size cannot."]
 
 
-def _make_axis(column: Column, survey: Survey, count: int, natural: bool) -> Axis:
+def _make_axis(column: Column, survey: Survey, count: int, natural: bool, settings: Model) -> Axis:
     extent = survey.extents[column.name]
     if column.levels is None:
         sample = np.r_[survey.sample[column.name].ravel(), extent.low, extent.high]
@@ -144,7 +174,8 @@ def _make_axis(column: Column, survey: Survey, count: int, natural: bool) -> Axi
         )
     levels = tuple(column.levels[int(code)] for code in codes)
     counts = (survey.sample[column.name][0, :, None] == codes).sum(axis=0)
-    reference = choose_reference(np.isin(codes, list(extent.chosen & extent.passed_over)), counts)
+    can_anchor = np.isin(codes, list(extent.chosen & extent.passed_over))
+    reference = choose_reference(column.name, levels, can_anchor, counts, settings.base)
     return Axis(column.name, column.unit, codes, np.linspace(0, 1, len(codes)), levels=levels, reference=reference)
 
 

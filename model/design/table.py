@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from remscale.data_specs.formula import GROUP
 from remscale.features.arrays import Floats
 from remscale.model.design.cells import CURVE_CELLS, SURFACE_SIDE
 from remscale.model.design.effects import Curve, Effect, Inputs, Linear, Surface, Tabulated
@@ -24,6 +25,8 @@ class Design:
         self.tabulated: list[Tabulated] = [*self.curves, *self.surfaces]
         self.smooth = [effect for effect in self.tabulated if effect.is_smooth]
         self.inputs = list(dict.fromkeys(axis.name for effect in effects for axis in effect.axes))
+        self.groups = sorted({effect.group for effect in effects if effect.group})
+        self.inputs += [GROUP] if self.groups else []
         self.n_curves, self.n_surfaces = len(self.curves), len(self.surfaces)
         self.first_surface = self.n_curves * CURVE_CELLS
         self.first_linear = self.first_surface + self.n_surfaces * SURFACE_SIDE**2
@@ -36,6 +39,13 @@ class Design:
     def cells_of(self, effect: Effect) -> slice:
         """Locate an effect in the table."""
         return self._cells[effect.label]
+
+    def by_term(self) -> dict[str, list[Effect]]:
+        """List together the effects that one term has in different groups."""
+        terms: dict[str, list[Effect]] = {}
+        for effect in self.effects:
+            terms.setdefault(effect.term, []).append(effect)
+        return terms
 
     def score(self, table: Floats, values: Inputs) -> Floats:
         """Sum the effects. The result has the shape of the arrays in ``values``."""

@@ -15,8 +15,9 @@ from remscale.model.dream.parts import PlainCoefficients
 from remscale.model.estimators.basis import Basis, EffectBasis
 from remscale.model.likelihood.problem import SampledProblem
 
-# Below 2, a first layer is nearly linear. Above 20, on the steps of `benchmarks.mgcv`, a network is too rough.
-_LOWEST_FREQUENCY, _HIGHEST_FREQUENCY = 2.0, 20.0
+# Below 2, a first layer is nearly linear. Too high, and 64 units can no longer make a straight stretch: for the age
+# curve of 100M synthetic citations, 19 loses 900 in log-likelihood, and anything from 4 to 13 under 40.
+_LOWEST_FREQUENCY, _HIGHEST_FREQUENCY = 2.0, 12.0
 
 # From one side of a surface and its knots' shares of the controls: the matrix from its points to its centred knots.
 SideCentring = Callable[[Axis, Floats], Floats]

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from remscale.data_specs.formula import GROUP
 from remscale.model.archive import Arrays
 from remscale.model.design.cells import CURVE_KNOTS, SURFACE_SIDE
 from remscale.model.design.effects import Linear
@@ -92,7 +93,8 @@ class DreamNetwork(nn.Module):
             missing = reduce(torch.logical_or, (axis.missing for axis in axes))
             value = _linear(axes, cells) if isinstance(effect, Linear) else _interpolate(axes, cells)
             at_missing = cells[-1 if isinstance(effect, Linear) else CURVE_KNOTS] if effect.has_missing else 0.0
-            terms.append(torch.where(missing, at_missing, value))
+            value = torch.where(missing, at_missing, value)
+            terms.append(torch.where(inputs[GROUP] == effect.group.code, value, 0.0) if effect.group else value)
         return reduce(torch.add, terms)
 
 

@@ -1,6 +1,6 @@
 """Fitted Cox and Aalen models. Reading one needs neither the data nor Numba."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -94,6 +94,14 @@ class CoxFit(_ExactFit):
     def score(self, values: Mapping[str, Values], time: Any = None) -> Floats:
         """Give the log relative rate, from one array of values by column name."""
         return self.estimate @ self.design.matrix_of(values, time)
+
+    def effect_inputs(self) -> dict[str, tuple[str, ...]]:
+        return {own.label: tuple(factor.stored[0] for factor in own.factors) for own in self.design.products}
+
+    def with_only(self, labels: Collection[str]) -> Self:
+        kept = [pair for pair in zip(self.design.products, self.design.rows, strict=True) if pair[0].label in labels]
+        estimate = np.concatenate([self.estimate[rows] for _, rows in kept])
+        return replace(self, design=LinearDesign([product for product, _ in kept]), estimate=estimate)
 
     def main_effects(self) -> list[str]:
         return [own.label for own in self.design.products if len(own.factors) == 1 and len(own.factors[0].stored) == 1]

@@ -66,9 +66,8 @@ class SweptMoments:
     def __call__(self, coefficients: Floats, groups: TiedCases) -> Iterator[Moments]:
         shifted = np.flatnonzero(self._origin)
         for batch in _batches(groups, coefficients.size + 1):
-            members = zip(groups.step[batch.groups], groups.sender[batch.groups], strict=True)
-            for place, (step, sender) in enumerate(members):
-                for block in self._sets.blocks(step, sender):
+            for place, (step, sender, strata) in enumerate(groups.sets(batch.groups)):
+                for block in self._sets.blocks(step, sender, strata):
                     rows = self._design.matrix(block.statistics, groups.times[step], lead=1)
                     rows[1 + shifted] -= self._origin[shifted, None]
                     rows[:, ~block.allowed] = 0
@@ -86,8 +85,8 @@ class SweptMoments:
         """Sum by node, and for the ``pairs`` with these ascending codes. The other arrays are by group."""
         n_rows = 1 + coefficients.size
         of_nodes, of_pairs = np.zeros((2, n_rows, self._n_nodes)), np.zeros((n_rows, pairs.size))
-        for step, sender, scale, mean in zip(groups.step, groups.sender, log_hazard, means, strict=True):
-            for block in self._sets.blocks(step, sender):
+        for (step, sender, strata), scale, mean in zip(groups.sets(), log_hazard, means, strict=True):
+            for block in self._sets.blocks(step, sender, strata):
                 rows = self._design.matrix(block.statistics, groups.times[step], lead=1)
                 rows[1:] -= (self._origin + mean)[:, None]
                 rows[:, ~block.allowed] = 0

@@ -18,7 +18,7 @@ from remscale.features.terms import build_terms, check_terms
 from remscale.features.terms.base import TooManyChanges
 from remscale.features.whole_sets.sweep import TiedCases, statistics_at
 from remscale.model.exact.moments import CarriedMoments, SweptMoments
-from remscale.model.linear_design import LinearDesign
+from remscale.model.linear_design import Bases, LinearDesign
 
 MAX_EVENTS = 5_000_000
 MAX_CELLS = 10**10  # members visited in one pass, times columns
@@ -34,7 +34,7 @@ class TooLarge(InputError):
 class ExactProblem:
     """The modelled events, their columns, and the means to sum over their risk sets."""
 
-    def __init__(self, history: History, sample: Sample, entries: Sequence[str]) -> None:
+    def __init__(self, history: History, sample: Sample, entries: Sequence[str], base: Bases | None = None) -> None:
         statistics = statistics_of(entries)
         check_terms(statistics, sample.plugins)
         self.risk = risk = risk_set_of(history, sample)
@@ -53,7 +53,7 @@ class ExactProblem:
         self.history_only = history.events.count - cases.time.size
 
         of_cases = statistics_at(terms, cases.candidates)
-        self.design = design = design.placed(of_cases, cases.time)
+        self.design = design = design.placed(of_cases, cases.time, base or {})
         columns = design.matrix(of_cases, cases.time).T
         del of_cases
         # Second moments about a distant zero would lose the variance. A whole number keeps counts exact,
@@ -94,7 +94,12 @@ class ExactProblem:
         counts = np.diff(groups.offsets)
         other = copy(self)
         other.groups = TiedCases(
-            groups.times, groups.step[kept], groups.sender[kept], offsets_of(counts[kept]), groups.size[kept]
+            groups.times,
+            groups.step[kept],
+            groups.sender[kept],
+            offsets_of(counts[kept]),
+            groups.size[kept],
+            groups.strata[kept],
         )
         other.columns = self.columns[np.repeat(kept, counts)]
         return other

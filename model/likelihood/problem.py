@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from remscale.features.arrays import Flags, Floats
-from remscale.model.design.effects import Effect
+from remscale.model.design.effects import Effect, Tabulated
 from remscale.model.design.planning import Plan
 from remscale.model.design.survey import Survey
 from remscale.model.design.table import Design
@@ -32,6 +34,18 @@ class SampledProblem:
 
     def totals_of(self, effect: Effect) -> Floats:
         return self.totals[self.design.cells_of(effect)]
+
+    def centring_of(self, effect: Effect) -> Floats:
+        """Give the totals over which an effect is centred. Groups share them, so that their effects can be overlaid.
+
+        For curves and surfaces they lie where all groups have controls, and no group's band is widened by a guess.
+        """
+        totals = np.array([self.totals_of(own) for own in self.design.by_term()[effect.term]])
+        if not (effect.group and isinstance(effect, Tabulated)):
+            return totals.sum(axis=0)
+        shares, common = np.array([effect.grid_weights(own) for own in totals]), np.zeros(effect.n_cells)
+        common[effect.grid_cells()] = shares.min(axis=0) + 1e-9 * shares.mean(axis=0)
+        return common
 
     def weighted(self, weights: Weights) -> "SampledProblem":
         """Give the problem of a resample, or of a fold. Its knots and its centring stay those of all events."""

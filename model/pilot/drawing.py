@@ -1,6 +1,5 @@
 """From a store to the shards of one model: choose the design, and draw by it."""
 
-import gc
 import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,9 +11,10 @@ from remscale.data_specs.model import Model
 from remscale.data_specs.settings.sample import Sample
 from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.features.history.history import History
+from remscale.features.risk_sets.groups import EventGroups
 from remscale.features.risk_sets.kinds import risk_set_of
 from remscale.features.sampling.design import SamplingDesign
-from remscale.features.shards.build import build_shards
+from remscale.features.shards.build import build_shards, free_histories
 from remscale.features.shards.plan import Recipes
 from remscale.features.terms import check_terms
 from remscale.model.pilot.sizes import choose_controls, find_horizon, whole_sets, with_reference
@@ -47,12 +47,10 @@ def draw_shards(
         design, pilot = _choose(
             store, History.of(store, vectors, resources), sample, settings, Folder(root.absolute(), "shards")
         )
-        gc.collect()  # the pilot's history is as large as the one that follows
+        free_histories(store)  # the pilot's history is as large as the one that follows
     # With a period or a filter, the number of modelled events is not known beforehand.
-    if (sample.start, sample.end) == (None, None) and not (
-        sample.classes or sample.sender_classes or sample.categories
-    ):
-        n_members = store.n_events * sample.sender_share * (design.sampling.controls + 1)
+    if (sample.start, sample.end) == (None, None) and not sample.filters_events:
+        n_members = store.n_events * sample.sender_share * sample.receiver_share * (design.sampling.controls + 1)
         check_shards(n_members * (len(statistics) + 1), root)
     return build_shards(
         store,
@@ -64,7 +62,7 @@ def draw_shards(
         key=key,
         design=design,
         pilot=pilot,
-        groups=settings.cluster_attributes,
+        settings=settings,
     )
 
 
@@ -74,6 +72,8 @@ def _choose(
     """Give the design and, if it took a pilot, the part that keeps it for the next refresh."""
     recipes = Recipes(store, history, sample, statistics_of(settings.terms))
     risk = risk_set_of(history, sample)
+    if settings.by:
+        EventGroups(risk, settings.by, settings.breaks)  # a refusal comes before the pilot
     horizon, n_events = find_horizon(risk)
     if sample.counter_match:
         return SamplingDesign(sampling=with_reference(SamplingDesign.plain(sample).sampling, n_events)), None

@@ -172,7 +172,7 @@ class Pilot:
         linear = {effect.label: isinstance(effect, Linear) for effect in design.effects}
         tables = [tabulate(effect, table[design.cells_of(effect)], cases) for effect in design.effects]
         improved = SamplingDesign(sampling=replace(self._design.sampling, linear=linear), tables=tables)
-        self._design = replace(improved, affinities=affinities(self._risk.history, self._columns, improved))
+        self._design = replace(improved, affinities=affinities(self._risk, self._columns, improved))
         return problem, point
 
     def _share_out(self, drawn: _Round, problem: SampledProblem, point: Estimate, *, prune: bool) -> None:

@@ -10,6 +10,7 @@ from remscale.data_specs.settings.sample import Sample
 from remscale.features.arrays import just_after
 from remscale.features.risk_sets.cases import iter_cases
 from remscale.features.risk_sets.kinds import RiskSet
+from remscale.features.sampling.mixture import standing_nodes
 
 _GRID = 2 ** (1 / 3)  # the ratio of one horizon's events to the last: about four years of patents
 _WHOLE_MEMBERS = 2**20  # up to so many in all, whole risk sets are quicker than a pilot
@@ -37,7 +38,7 @@ def on_grid(count: int, *, up: bool = False) -> int:
 def find_horizon(risk: RiskSet) -> tuple[float, int]:
     """Give the time of the last event that decides the design, and count the modelled events until then."""
     log, sample = risk.history.events, risk.sample
-    if risk.nodes.all_eligible and not sample.categories and not risk.history.facts.entry_inferred:
+    if risk.nodes.all_eligible and not sample.filters_events and not risk.history.facts.entry_inferred:
         first = log.count_before(risk.start)
         if (count := log.count_before(just_after(risk.end)) - first) > 0:
             return log.time_of(first + on_grid(count) - 1), on_grid(count)
@@ -75,7 +76,8 @@ def whole_sets(risk: RiskSet, n_events: int) -> Sampling | None:
 def first_sampling(risk: RiskSet, horizon: float, n_events: int, n_known_pairs: int) -> tuple[Sampling, bool]:
     """Size the blocks and the cells, and tell whether the pairs with a history can be weighed at each freeze."""
     history, controls = risk.history, choose_controls(risk.sample, n_events)
-    shared, n_nodes = n_events > _SHARE_POOLS_FROM, int(np.searchsorted(history.entry, horizon, "right"))
+    shared = n_events > _SHARE_POOLS_FROM and not risk.sample.match
+    n_nodes = int(np.searchsorted(history.entry, horizon, "right"))
     # Freezing may cost half as much as the pools do.
     budget = n_events * max(controls, choose_controls(Sample(), n_events), _CANDIDATES_PER_EVENT) / 2
     with_pairs = n_known_pairs * _FEWEST_BLOCKS <= budget
@@ -90,7 +92,7 @@ def first_sampling(risk: RiskSet, horizon: float, n_events: int, n_known_pairs: 
         pilot_events=n_events,
         horizon=horizon,
         block_events=max(1, int(span / n_blocks)),
-        branches=int(np.clip((n_nodes / _NODES_PER_CELL) ** 0.5, 3, _MOST_BRANCHES)),
+        branches=int(np.clip((standing_nodes(risk, horizon).size / _NODES_PER_CELL) ** 0.5, 3, _MOST_BRANCHES)),
     )
     return with_reference(sampling, n_events), with_pairs
 

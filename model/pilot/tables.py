@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from remscale.features.arrays import Floats
 from remscale.features.candidates import Candidates
 from remscale.features.grouping import group_by
-from remscale.features.history.history import History
+from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.sampling.mixture import cells_of, shuffled_nodes
 from remscale.features.sampling.scores import N_CODES, STEPS, ScoreTable, score_of, value_of_codes
@@ -59,7 +59,7 @@ def _in_steps(score: Floats) -> NDArray[np.int16]:
     return np.round(np.clip(score, -_LARGEST_SCORE, _LARGEST_SCORE) * STEPS).astype(np.int16)
 
 
-def affinities(history: History, columns: TermColumns, design: SamplingDesign) -> dict[str, NDArray[np.int16]]:
+def affinities(risk: RiskSet, columns: TermColumns, design: SamplingDesign) -> dict[str, NDArray[np.int16]]:
     """For each division into cells, give the log of the mean rate between two cells, by the effects of dense terms.
 
     It is taken from a few pairs of their nodes, as if the rate were log-normal.
@@ -67,9 +67,9 @@ def affinities(history: History, columns: TermColumns, design: SamplingDesign) -
     found, sampling = {}, design.sampling
     n_columns = count_columns(columns.terms)
     for hint in dict.fromkeys(hint for hint in columns.hints() if isinstance(hint, Near)):
-        cells = cells_of(history, hint, sampling)
+        cells = cells_of(risk, hint, sampling)
         n_pairs = int(np.clip(_MOST_VALUES // (cells.n_cells**2 * n_columns), 2, _PAIRS_PER_CELLS))
-        nodes = shuffled_nodes(history, sampling.horizon, 4 * n_pairs * cells.n_cells)
+        nodes = shuffled_nodes(risk, sampling.horizon, 4 * n_pairs * cells.n_cells)
         offsets, order = group_by(cells.of_node[nodes], cells.n_cells)
         places = offsets[:-1, None] + np.arange(n_pairs + 1) % np.maximum(np.diff(offsets), 1)[:, None]
         chosen, scores = nodes[order].take(places, mode="clip"), np.empty((cells.n_cells, cells.n_cells))

@@ -11,13 +11,23 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from remscale.data_specs.formula import TIME
-from remscale.data_specs.summaries import SampledSummary, quantile_95
+from remscale.data_specs.summaries import Equality, SampledSummary, quantile_95
 from remscale.features.arrays import Floats
 from remscale.model.design.effects import BandedEffect, Effect, Linear
 from remscale.model.design.knots import short
 from remscale.model.design.table import Design
 from remscale.model.plots.scales import scale_axis
-from remscale.model.plots.style import ACCENT, GREY, LINE, describe_clustering, draw_band, label, panels
+from remscale.model.plots.style import (
+    ACCENT,
+    GREY,
+    LINE,
+    colour_of,
+    describe_clustering,
+    draw_band,
+    label,
+    panels,
+    plain,
+)
 
 _EFFECT = "effect on log rate"
 _MAX_LINES = 12  # more linear terms than this share one panel
@@ -36,12 +46,17 @@ def draw_effects(
     design: Design, banded: Mapping[str, BandedEffect], report: SampledSummary, anchors: Mapping[str, float]
 ) -> Figure:
     """Give each term a panel."""
-    effects = list(design.effects)
-    lines = [effect for effect in design.linear if len(effect.axes) == 1 and not effect.has_levels]
+    lines = [effect for effect in design.linear if len(effect.axes) == 1 and not effect.has_levels and not effect.group]
     lines = lines if len(lines) > _MAX_LINES else []
-    effects = [effect for effect in effects if effect not in lines]
+    effects = [effect for effect in design.effects if effect not in lines]
+    in_panels: list[list[Effect]] = []
+    for own in design.by_term().values():
+        if own[0] in effects:
+            in_panels += [own] if len(own[0].axes) == 1 else [[effect] for effect in own]
     note = [f"{name} is measured from {_spell(design, name, anchor)}." for name, anchor in anchors.items()]
     note += [f"{'Other effects' if anchors else 'Effects'} are centred over the risk sets, whose density is in grey."]
+    if design.groups:
+        note.append("Groups are centred alike, over the values that all have, and p tests that they are equal.")
     note += [_BANDS[report.bands].format(describe_clustering(report))]
     note += [f"{name} is held to no linear trend, which age carries." for name in report.trendless]
     if not report.convergence.converged:
@@ -50,12 +65,15 @@ def draw_effects(
         )
     stray = dict.fromkeys(axis.name for effect in effects for axis in effect.axes if axis.usual)
     note += [f"Stray values of {name} lie beyond its panel." for name in stray]
-    with panels(len(effects) + bool(lines), note=" ".join(note)) as (figure, grid):
-        for axes, effect in zip(grid, effects, strict=False):
-            draw = _draw_levels if effect.has_levels else _draw_curve
-            if len(effect.axes) == 2:
-                draw = _draw_surface
-            draw(axes, *_without_strays(effect, banded[effect.label]))
+    with panels(len(in_panels) + bool(lines), note=" ".join(note)) as (figure, grid):
+        for axes, own in zip(grid, in_panels, strict=False):
+            shown = [_without_strays(effect, banded[effect.label]) for effect in own]
+            if len(own[0].axes) == 2:
+                _draw_surface(axes, *shown[0])
+            elif own[0].group:
+                _draw_groups(axes, shown, (report.equality or {}).get(own[0].term))
+            else:
+                (_draw_levels if own[0].has_levels else _draw_curve)(axes, *shown[0])
         if lines:
             _draw_slopes(grid[-1], report, lines)
     return figure
@@ -118,6 +136,30 @@ def _draw_curve(axes: Axes, effect: Effect, banded: BandedEffect) -> None:
         _draw_density(axes, x, banded.density[:size])
         axes.set_xlim(x[0], x[-1])
     label(axes, effect.label, unit, _EFFECT)
+
+
+def _draw_groups(axes: Axes, shown: list[tuple[Effect, BandedEffect]], test: Equality | None) -> None:
+    """Overlay the curves, or set side by side the levels, that one term has in each group."""
+    first = shown[0][0]
+    (axis,), unit = first.axes, ""
+    for number, (effect, banded) in enumerate(shown):
+        rows, colour = banded.supported(effect), colour_of(number)
+        estimate, lower, upper = banded.estimate[rows], banded.lower[rows], banded.upper[rows]
+        if effect.has_levels:
+            x = np.arange(estimate.size) + 0.6 * ((number + 0.5) / len(shown) - 0.5)
+            axes.vlines(x, lower, upper, color=colour, linewidth=1.2)
+            axes.plot(x, estimate, "o", color=colour, markersize=3)
+        else:
+            draw_band(axes, axis.knots[rows], estimate, lower, upper, colour)
+        axes.lines[-1].set_label(plain(effect.group.name if effect.group else ""))
+    _crop_wide_tails(axes, BandedEffect(*map(np.concatenate, zip(*(astuple(own) for _, own in shown), strict=True))))
+    if first.has_levels or not isinstance(first, Linear):
+        unit = scale_axis(axes, axis)
+    axes.legend(loc="best", handlelength=1.2, fontsize=7)
+    title = first.term
+    if test:
+        title += ", p < 0.001" if test.p < 0.001 else f", p = {test.p:.2g}"
+    label(axes, title, unit or axis.unit, _EFFECT)
 
 
 def _crop_wide_tails(axes: Axes, banded: BandedEffect) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
@@ -36,6 +37,11 @@ _STYLE: Any = {
     "legend.frameon": False,
     "legend.fontsize": 8,
 }
+
+
+def colour_of(number: int) -> str:
+    """Give each of up to 17 lines a colour of its own."""
+    return (*COLOURS, *TABLEAU_COLORS)[number]
 
 
 def plain(text: str, width: int = 40) -> str:

@@ -55,6 +55,8 @@ def evaluate(
 
     Coefficients stay as trained, while history keeps advancing through the test phase.
     """
+    if model.by:
+        raise InputError("Evaluation takes one model for all events. Remove `by` from [model].")
     statistics = statistics_of(model.terms)
     check_terms(statistics, sample.plugins)
     risk = risk_set_of(History.of(store, vectors, resources), sample)

@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.schemas import SENDS
+from remscale.data_specs.formula import GROUP
+from remscale.data_specs.schemas import CITING_TIME, SENDS
 from remscale.data_specs.settings.sample import Sample
-from remscale.features.arrays import Floats, Values, just_after
+from remscale.features.arrays import Flags, Floats, Nodes, Values, just_after
 from remscale.features.history.history import History
 from remscale.features.history.newcomer import with_newcomer
 from remscale.features.risk_sets.kinds import RISK_SETS, risk_set_of
@@ -34,67 +35,93 @@ def predict(
     sample: Sample,
     statistics: Sequence[str],
     *,
-    sender: str | None = None,
+    senders: Sequence[str] | None = None,
     vector: Values | None = None,
     classes: Sequence[str] = (),
     time: float | None = None,
     k: int = 10,
     resources: Resources | None = None,
+    embed: "Callable[[Flags], Vectors] | None" = None,
 ) -> dict[str, Values]:
-    """Score the sender's whole risk set, and return ``rank``, ``receiver`` and ``score`` for the best ``k``.
+    """Score each sender's whole risk set, and give its best ``k`` receivers. Of equals, the older node comes first.
 
-    With no ``sender``, it is a new node with the given ``vector`` and ``classes``. The default time is just
-    after the last event or entry; for a known node of a citation network it is that node's entry.
-    Among equal scores the older node comes first.
+    The columns are ``sender, rank, receiver, score``, and ``probability`` where the score is a log rate. With no
+    ``senders``, it is a new node with the given ``vector`` and ``classes``. The default time is just after the last
+    event or entry; for a known node of a citation network it is when that node cites. ``embed`` gives the vectors of
+    the marked nodes, should some be pending.
     """
     if k < 1:
         raise InputError(f"k = {k}: ask for at least one receiver.")
-    if sender is not None and (vector is not None or classes):
+    if senders is not None and (vector is not None or classes):
         raise InputError("Give a known sender, or a new node's text and classes, but not both.")
     check_terms(statistics, sample.plugins)
+    sample = replace(sample, receiver_choice=True, match=())
     history, ids = History.of(store, vectors, resources), store.nodes("id")
-    node = store.n_nodes if sender is None else _find_sender(history, ids, sender)
-    if time is None and sender is not None and RISK_SETS[history.facts.network].sends_on_entry:
-        time = float(history.entry[node])
-    elif time is None:
-        time = float(just_after(max(history.events.read(history.events.chunks[-1]).time[-1], history.entry[-1])))
-    if sender is None:
-        history = with_newcomer(store, vectors, time, vector, classes, resources)
+    nodes = np.array([store.n_nodes], np.int32) if senders is None else _find_senders(history, ids, senders)
+    times = _default_times(history, nodes, known=senders is not None) if time is None else np.full(nodes.size, time)
+    if vectors and vectors.manifest.pending and embed:
+        wanted = risk_set_of(history, sample).nodes.receives & (history.entry <= times.max())
+        wanted[nodes[nodes < store.n_nodes]] = True
+        if vectors.any_pending(wanted):
+            history = History.of(store, vectors := embed(wanted), resources)
+    if senders is None:
+        history = with_newcomer(store, vectors, times[0], vector, classes, resources)
     # For one sender at one time, each tally goes through all the events, and only paths need others' pairs.
     history.events.keep_more_chunks(history.budget.take(history.budget.free_bytes / 4))
-    if not sample.plugins and not any(bind(statistic).entry.make.costly for statistic in statistics):
-        history.index_only_of = node
-    terms = build_terms(statistics, history)
-    risk, scorer = (
-        risk_set_of(history, replace(sample, receiver_choice=True)),
-        Scorer(tuple(statistics), _with_own_levels(fit, terms)),
-    )
-    best, scores = np.empty(0, np.int32), np.empty(0)
-    for block in WholeSets(risk, terms, np.array([time], float)).blocks(0, node):
-        score = scorer(terms, block.statistics, time)
-        better = block.allowed & (score > scores[-1] if scores.size == k else True)
-        best, scores = np.r_[best, block.receiver[better]], np.r_[scores, score[better]]
-        order = np.argsort(-scores, kind="stable")[:k]
-        best, scores = best[order], scores[order]
+    if nodes.size == 1 and not sample.plugins and not any(bind(name).entry.make.costly for name in statistics):
+        history.index_only_of = int(nodes[0])
+    terms, (distinct_times, steps) = build_terms(statistics, history), np.unique(times, return_inverse=True)
+    sets, scorer = WholeSets(risk_set_of(history, sample), terms, distinct_times), scorer_of(fit, terms)
+    found = {}
+    for row in np.argsort(steps, kind="stable").tolist():
+        best, scores, log_total = np.empty(0, np.int32), np.empty(0), -np.inf
+        for block in sets.blocks(steps[row], nodes[row]):
+            score = np.where(block.allowed, scorer(terms, block.statistics, times[row]), -np.inf)
+            top = max(score.max(), -1e300)
+            with np.errstate(divide="ignore"):
+                log_total = np.logaddexp(log_total, top + np.log(np.exp(score - top).sum()))
+            better = score > (scores[-1] if scores.size == k else -np.inf)
+            best, scores = np.r_[best, block.receiver[better]], np.r_[scores, score[better]]
+            order = np.argsort(-scores, kind="stable")[:k]
+            best, scores = best[order], scores[order]
+        found[row] = np.full(best.size, row), np.arange(1, best.size + 1), best, scores, np.exp(scores - log_total)
+    rows, rank, best, scores, chance = map(np.concatenate, zip(*(found[row] for row in sorted(found)), strict=True))
     if not best.size:
-        raise InputError(f"No receiver is at risk at time {time:g}. Give a later time.")
-    return {
-        "rank": np.arange(1, best.size + 1),
+        raise InputError(f"No receiver is at risk at time {times.max():g}. Give a later time.")
+    columns = {
+        "sender": np.array(senders or [""])[rows],
+        "rank": rank,
         "receiver": np.array(ids.take(best).to_pylist()),
-        "score": scores,
     }
+    return columns | {"score": scores} | ({} if fit.kind == "aalen" else {"probability": chance})
 
 
-def _find_sender(history: History, ids: pa.ChunkedArray, sender: str) -> int:
-    """Number the node. In a two-mode network a receiver may have the same id."""
-    nodes = np.flatnonzero(pc.equal(ids, sender).to_numpy())
-    if not nodes.size:
+def _default_times(history: History, nodes: Nodes, *, known: bool) -> Floats:
+    if known and RISK_SETS[history.facts.network].sends_on_entry:
+        own = history.node_array(CITING_TIME)[nodes] if history.facts.cites_apart else np.nan
+        return np.where(np.isnan(own), history.entry[nodes], own)
+    return np.full(nodes.size, just_after(max(history.events.time_of(history.events.count - 1), history.entry[-1])))
+
+
+def _find_senders(history: History, ids: pa.ChunkedArray, senders: Sequence[str]) -> Nodes:
+    """Number the nodes. In a two-mode network a receiver may have the same id."""
+    named = np.flatnonzero(pc.is_in(ids, pa.array(senders, pa.string())).to_numpy())
+    sending = named[history.node_array("mode")[named] & SENDS > 0]
+    numbers = dict(zip(ids.take(sending).to_pylist(), sending.tolist(), strict=True))
+    for sender in senders:
+        if sender in numbers:
+            continue
+        if sender in ids.take(named).to_pylist():
+            raise InputError(f"{sender!r} is a receiver in this two-mode network. Give a sender's id.")
         raise InputError(f"No node has the id {sender!r}. {suggest(sender, ids[-5000:].to_pylist())}")
-    if history.facts.two_mode:
-        nodes = nodes[history.node_array("mode")[nodes] & SENDS > 0]
-    if not nodes.size:
-        raise InputError(f"{sender!r} is a receiver in this two-mode network. Give a sender's id.")
-    return int(nodes[0])
+    return np.array([numbers[sender] for sender in senders], np.int32)
+
+
+def scorer_of(fit: Fit, terms: Mapping[str, Term]) -> Scorer:
+    """Give the fit's score of the statistics that these terms compute."""
+    if GROUP in fit.inputs() and GROUP not in terms:
+        raise InputError("This takes one model for all events. Fit one without `by`.")
+    return Scorer(tuple(terms), _with_own_levels(fit, terms))
 
 
 def _with_own_levels(fit: Fit, terms: Mapping[str, Term]) -> Callable[[dict[str, Values], Any], Floats]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Values, pair_code, run_starts
+from remscale.features.candidates import Candidates
 from remscale.features.risk_sets.cases import Cases
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.terms import Term, columns_of
@@ -51,7 +52,8 @@ class Ranks(NamedTuple):
 
 def can_factor(risk: RiskSet, terms: Mapping[str, Term], scorer: Scorer) -> bool:
     """Tell whether pairs might be ranked from the scores of their nodes and slots."""
-    return not risk.fixed_sender and _separable((terms[name] for name in scorer.statistics), scorer.additive)
+    whole = risk.lists_all_gaps and not risk.fixed_sender
+    return whole and _separable((terms[name] for name in scorer.statistics), scorer.additive)
 
 
 def _separable(terms: Iterable[Term], additive: bool) -> bool:
@@ -60,10 +62,10 @@ def _separable(terms: Iterable[Term], additive: bool) -> bool:
 
 def refuse_hopeless(risk: RiskSet, terms: Mapping[str, Term], additive: bool, time: float, n_sets: int) -> None:
     """Before any fit, refuse pair risk sets of which not even ``n_sets``, at ``time``, could be ranked."""
-    if risk.fixed_sender:
+    if risk.fixed_sender or risk.sample.match:
         return
-    at = np.array([time])
-    cells = n_sets * float(risk.sizes(np.zeros(1, np.int32), at)[0]) * count_columns(terms)
+    at, node = np.array([time]), np.zeros(1, np.int32)
+    cells = n_sets * float(risk.sizes(Candidates(node, node, at))[0]) * count_columns(terms)
     # Each of these has a new value for every pair that has fired, in every set.
     decaying = sum(term.scope == "sparse" and term.drifts and not term.costly for term in terms.values())
     if not _separable(terms.values(), additive):
@@ -102,8 +104,8 @@ def rank_cases(
         _refuse_long_sweep(groups.size.sum(dtype=float) * count_columns(needed), "Lower [evaluate] events")
         sets = WholeSets(risk, needed, groups.times)
         with progress("Ranking", groups.step.size) as advance:
-            for group, (step, sender) in enumerate(zip(groups.step, groups.sender, strict=True)):
-                for block in sets.blocks(step, sender):
+            for group, (step, sender, strata) in enumerate(groups.sets()):
+                for block in sets.blocks(step, sender, strata):
                     for name, scorer in swept.items():
                         score = scorer(terms, block.statistics, groups.times[step])
                         standings[name].meet(group, score[block.allowed])

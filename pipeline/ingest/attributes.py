@@ -1,9 +1,12 @@
 """Give each attribute one type over all the files that hold it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from remscale.data_specs.errors import InputError
 from remscale.data_specs.manifests import SourceRecord
 from remscale.data_specs.schemas import ATTRIBUTE, SPELT
+from remscale.pipeline.readers.ids import MISSING_SQL
 from remscale.pipeline.readers.staged import NUMBER
 from remscale.pipeline.runtime.database import Database, quote
 
@@ -59,12 +62,27 @@ def type_attributes(database: Database, tables: list[str], records: list[SourceR
     return typed
 
 
-def joined_sets(database: Database, rows: str, typed: Attributes) -> str:
-    """Select one row for each key. Where some key has several values, the attribute becomes text, joined by ``;``."""
+def joined_sets(database: Database, rows: str, typed: Attributes, rules: Mapping[str, str]) -> str:
+    """Select one row for each key. Where some key has several values, the attribute becomes text, joined by ``;``.
+
+    One that has a rule, such as ``mean``, becomes that of the numbers in all its rows and in any such lists.
+    """
     columns = ["key"]
     for name in names_in(database, rows):
         text, number = quote(ATTRIBUTE + name), quote(NUMBER + name)
-        if database.value(f"SELECT 1 FROM {rows} GROUP BY key HAVING min({text}) < max({text}) LIMIT 1"):
+        if name in rules:
+            listed = f"list_filter(string_split({text}, ';'), lambda member: trim(member) NOT IN {MISSING_SQL})"
+            numbers = f"CASE WHEN {number} IS NULL THEN try_cast({listed} AS DOUBLE[]) ELSE [{number}] END"
+            if word := database.value(f"SELECT min({text}) FROM {rows} WHERE list_count({numbers}) < len({numbers})"):
+                raise InputError(
+                    f"[data] combine needs numbers, and {name!r} has {word!r}. Correct it, or remove the rule."
+                )
+            typed.numeric.add(name)
+            typed.spelt.discard(name)
+            typed.faults.pop(name, None)
+            combined = f"list_aggregate(list_sort(flatten(list({numbers}))), {database.bind(rules[name])})"
+            columns.append(f"NULL::VARCHAR AS {text}, {combined} AS {number}")
+        elif database.value(f"SELECT 1 FROM {rows} GROUP BY key HAVING min({text}) < max({text}) LIMIT 1"):
             typed.numeric.discard(name)
             typed.spelt.discard(name)
             members = f"array_to_string(list_sort(list_distinct(list({text}))), ';')"

@@ -13,6 +13,7 @@ from remscale.pipeline.storage.folder import Part
 from remscale.pipeline.storage.tables import write_table
 
 KEY_OF = {"nodes": "key", "classes": "key", "texts": "key", "attributes": "key", "events": "sender_key"}
+KEY_OF |= dict.fromkeys(("assignees", "inventors", "fields", "authors"), "key")
 
 
 def find_first_partition(

@@ -1,11 +1,18 @@
 """From staged rows and the roster to events: each row gets node numbers, or the reason why it is set aside."""
 
+from remscale.data_specs.patents import FIRST_PUBLICATION
+from remscale.data_specs.schemas import CITING_TIME
 from remscale.data_specs.settings.data import Data
 from remscale.pipeline.ingest.nodes import known_sql
 from remscale.pipeline.ingest.rules import EventRules, rules_for
 from remscale.pipeline.runtime.database import Database
 
 EXTRAS = ("weight", "cluster", "category")
+
+
+def time_sql(database: Database, data: Data, *, timed: bool) -> str:
+    """Give the time of a staged event ``e``, whose sender in the roster is ``s``."""
+    return f"s.{CITING_TIME}" if CITING_TIME in database.columns("fresh") else rules_for(data).time_sql(timed=timed)
 
 
 def judged_sql(database: Database, data: Data, rows: str) -> str:
@@ -16,21 +23,23 @@ def judged_sql(database: Database, data: Data, rows: str) -> str:
     """
     columns = database.columns(rows)
     rules, timed = rules_for(data), "time" in columns
-    time = rules.time_sql(timed=timed)
+    time = time_sql(database, data, timed=timed)
     reasons = {"e.reason IS NOT NULL": "e.reason", "e.release <> s.release": "'superseded'"}
-    if data.is_patents:
+    if data.is_bulk:
         reasons["e.sender_key < 0 OR e.receiver_key < 0"] = "'malformed_id'"
     reasons |= {
         "s.key IS NULL": "'unknown_sender'",
         "s.reason IS NOT NULL": "'sender_' || s.reason",
+        **({f"{time} IS NULL": "'sender_without_filing_date'"} if data.clock == "filing" else {}),
         "e.sender_key = e.receiver_key": f"'{rules.loop_reason}'",
+        **({f"e.receiver_key >= {FIRST_PUBLICATION}": "'publication_not_granted'"} if data.is_patents else {}),
         "r.key IS NULL": "'unknown_receiver'",
         "r.reason IS NOT NULL": "'receiver_' || r.reason",
         **rules.order_reasons(time),
     }
     if timed:
         reasons[f"{time} NOT BETWEEN s.time AND s.exit"] = "'sender_not_present'"
-    if not data.is_patents:
+    if not data.is_bulk:
         reasons[f"{time} NOT BETWEEN r.time AND r.exit"] = "'receiver_not_present'"
     cases = " ".join(f"WHEN {condition} THEN {reason}" for condition, reason in reasons.items())
     extras = [name for name in EXTRAS if name in columns]

@@ -2,7 +2,7 @@
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.limits import MAX_NODES
-from remscale.data_specs.schemas import ATTRIBUTE, RECEIVES, SENDS, SPELT
+from remscale.data_specs.schemas import ATTRIBUTE, CITING_TIME, RECEIVES, SENDS, SPELT
 from remscale.data_specs.settings.data import Data
 from remscale.pipeline.ingest.rules import rules_for
 from remscale.pipeline.runtime.database import Database, quote
@@ -51,9 +51,10 @@ def create_fresh_roster(database: Database, data: Data, listed: str, *, since: f
     """
     database.run(f"CREATE TABLE listed AS {listed}")
     database.run("CREATE TABLE repeated AS SELECT key FROM listed GROUP BY key HAVING count(*) > 1")
-    if not data.is_patents:
+    if not data.is_bulk:
         _refuse_conflicts(database, data)
     types = database.bind(list(data.types))
+    citing_time = f"{CITING_TIME}," if CITING_TIME in database.columns("listed") else ""
     database.run(
         f"""
         CREATE TABLE fresh AS
@@ -65,10 +66,11 @@ def create_fresh_roster(database: Database, data: Data, listed: str, *, since: f
                                 > 1 THEN 'duplicate' END
             FROM listed SEMI JOIN repeated USING (key)
         ), judged AS (
-            SELECT release, key, id, time, coalesce(exit, 'inf') AS exit, mode,
+            SELECT release, key, id, time, coalesce(exit, 'inf') AS exit, mode, {citing_time}
                    CASE WHEN outranked IS NOT NULL THEN outranked
                         WHEN id = '' THEN 'missing_id'
-                        WHEN key < 0 AND {data.is_patents} THEN 'malformed_id'
+                        WHEN key < 0 AND {data.is_bulk} THEN 'malformed_id'
+                        WHEN {data.format == "openalex"} AND type IS NOT NULL THEN type
                         WHEN withdrawn AND NOT {data.withdrawn} THEN 'withdrawn'
                         WHEN {data.is_patents} AND NOT list_contains({types}, type) THEN 'of_other_type'
                         WHEN time IS NULL THEN 'without_entry_time' END AS reason
@@ -84,7 +86,7 @@ def create_fresh_roster(database: Database, data: Data, listed: str, *, since: f
     )
     database.run("DROP TABLE listed")
     if (database.value("SELECT max(node) FROM fresh") or 0) >= MAX_NODES:
-        raise InputError(f"{data.nodes or data.source} has more than {MAX_NODES:,} nodes, which is the limit.")
+        raise InputError(f"{data.node_table or data.source} has more than {MAX_NODES:,} nodes, which is the limit.")
 
 
 def _refuse_conflicts(database: Database, data: Data) -> None:
@@ -92,24 +94,25 @@ def _refuse_conflicts(database: Database, data: Data) -> None:
         SELECT min(id) FROM listed SEMI JOIN repeated USING (key) WHERE id <> ''
         GROUP BY key HAVING count(DISTINCT (id, time, exit)) > 1 ORDER BY 1 LIMIT 1""")
     if conflict:
-        raise InputError(f"{data.nodes}: id {conflict!r} has rows with different times. Keep one of them.")
+        raise InputError(f"{data.node_table}: id {conflict!r} has rows with different times. Keep one of them.")
     if data.ignore_case is None:
         twins = """SELECT min(id), max(id) FROM listed WHERE contains(id, '@')
                    GROUP BY lower(id) HAVING min(id) < max(id) ORDER BY 1 LIMIT 1"""
         for upper, lower in database.run(twins):
             raise InputError(
-                f"{data.nodes or data.source}: the ids {upper!r} and {lower!r} differ only in letter case. In [data], "
-                "set ignore_case = true if they are one node, or false if they are two."
+                f"{data.node_table or data.source}: the ids {upper!r} and {lower!r} differ only in letter case. "
+                "In [data], set ignore_case = true if they are one node, or false if they are two."
             )
     # Where a node needs an entry time, such a row has none and is set aside.
     totals = f"SELECT key, id FROM listed WHERE regexp_full_match(id, '{_FOOTER}') LIMIT 100"
     for key, name in () if rules_for(data).lists_references else database.run(totals):
         if not database.value("SELECT 1 FROM scoped_events WHERE $key IN (sender_key, receiver_key) LIMIT 1", key=key):
             raise InputError(
-                f"{data.nodes}: the id {name!r} is in no event, and looks like a row of totals, or a remark. Remove it."
+                f"{data.node_table}: the id {name!r} is in no event, and looks like a row of totals, or a remark. "
+                "Remove it."
             )
     if backwards := database.value("SELECT min(id) FROM listed WHERE exit < time"):
-        raise InputError(f"{data.nodes}: id {backwards!r} exits before it enters. Correct its times.")
+        raise InputError(f"{data.node_table}: id {backwards!r} exits before it enters. Correct its times.")
 
 
 def one_row_each(database: Database, rows: str, keys: str, *, label: str, source: object) -> str:

@@ -1,20 +1,25 @@
 """Sort one partition's rows, and write its parts, named by their content."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from remscale.data_specs.schemas import EVENTS, NODES, REFERENCES
+from remscale.data_specs.schemas import CITING_TIME, EVENTS, NODES, REFERENCES
 from remscale.pipeline.ingest.events import EXTRAS
+from remscale.pipeline.ingest.people import Topic, by_node_sql
 from remscale.pipeline.ingest.rules import LISTS_A_REFERENCE, EventRules
 from remscale.pipeline.runtime.database import Database
 from remscale.pipeline.storage.folder import Folder, Part
 from remscale.pipeline.storage.tables import write_table
 
 
-def write_nodes(database: Database, folder: Folder, rows: dict[str, pa.Table]) -> dict[str, Part]:
-    """Write a partition's ``roster`` and ``nodes``, from its roster and any classes, texts and attributes."""
+def write_nodes(
+    database: Database, folder: Folder, rows: dict[str, pa.Table], topics: Mapping[str, Topic]
+) -> dict[str, Part]:
+    """Write a partition's ``roster`` and ``nodes``, from its roster and any classes, texts, attributes and topics."""
     for name, table in rows.items():
         database.register(f"own_{name}", table)
     listed = database.table("FROM own_roster ORDER BY node, key, release, reason, time")
@@ -34,7 +39,10 @@ def write_nodes(database: Database, folder: Folder, rows: dict[str, pa.Table]) -
     by_node = {
         "texts": "SELECT node, min(text_key) AS text_key FROM own_texts GROUP BY node",
         "attributes": "SELECT * EXCLUDE (time) FROM own_attributes",
+        **{name: by_node_sql(name, topic) for name, topic in topics.items()},
     }
+    if CITING_TIME in listed.schema.names:
+        columns[CITING_TIME] = listed[CITING_TIME].slice(0, n_nodes)
     for name in sorted(by_node.keys() & rows.keys()):
         values = database.table(by_node[name])
         row = pc.index_in(listed["node"].slice(0, n_nodes), values["node"].combine_chunks())

@@ -7,16 +7,20 @@ import numpy as np
 
 from remscale.data_specs.clock import Clock
 from remscale.data_specs.manifests import Partition, SourceRecord, StoreManifest
+from remscale.data_specs.schemas import CITING_TIME
 from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.needs import Needs
 from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.pipeline.ingest.attributes import names_in
 from remscale.pipeline.ingest.changes import KEY_OF, find_first_partition, relabel
-from remscale.pipeline.ingest.events import EXTRAS, judged_sql
+from remscale.pipeline.ingest.dating import redate
+from remscale.pipeline.ingest.events import EXTRAS, judged_sql, time_sql
 from remscale.pipeline.ingest.nodes import create_fresh_roster, listed_sql, one_row_each
 from remscale.pipeline.ingest.partitions import write_events, write_nodes
+from remscale.pipeline.ingest.people import Topic, find_topics
 from remscale.pipeline.ingest.rules import rules_for
 from remscale.pipeline.ingest.shuffle import Shuffle, choose_starts
-from remscale.pipeline.ingest.side_tables import create_typed_views, match_patents, write_side_tables
+from remscale.pipeline.ingest.side_tables import create_typed_views, match_nodes, write_side_tables
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.database import Database
 from remscale.pipeline.runtime.executor import Threads
@@ -48,20 +52,28 @@ def resolve(
     old: EventStore | None,
     resources: Resources,
     partition_events: int,
+    needs: Needs,
 ) -> tuple[StoreManifest, list[Part]]:
     """Write what has changed, and return the store's manifest and all its resolved parts."""
     staged = staged_parts(records)
-    for table, names in staged.items():
-        rows = database.parquet(
-            [folder.path(name) for name in names],
-            by_name=not data.is_patents or table not in ("nodes", "events", "classes", "texts"),
+    tables = {
+        table: database.parquet(
+            [folder.path(name) for name in names], by_name=not data.is_bulk or table in _WITH_ATTRIBUTES
         )
+        for table, names in staged.items()
+    }
+    # Where one row can move another's date or its ends, no partition is known to be safe from a change.
+    redated = redate(database, data, tables)
+    for table, rows in (tables | redated).items():
         database.run(f"CREATE VIEW {'untyped' if table in _WITH_ATTRIBUTES else 'staged'}_{table} AS FROM {rows}")
+    cites_apart = "nodes" in redated and CITING_TIME in database.columns("staged_nodes")
     event_columns = database.columns("staged_events")
     timed = "time" in event_columns
     of_nodes, of_pairs = create_typed_views(database, data, staged, records)
     attributes = database.columns("staged_attributes") if "attributes" in staged else {}
-    notes = match_patents(database, data) if data.is_patents and "attributes" in staged else []
+    own_attributes = names_in(database, "staged_attributes") if attributes else []
+    topics = find_topics(needs.topics, staged, own_attributes)
+    notes = match_nodes(database, folder, records)
     rules = rules_for(data)
     has_entries = "nodes" in staged and database.value("SELECT 1 FROM staged_nodes WHERE time IS NOT NULL LIMIT 1")
     infer = rules.infers_entry(has_entries=bool(has_entries), timed=timed)
@@ -77,11 +89,12 @@ def resolve(
         event_columns,
         attributes,
         partition_events,
+        [data.combine, bool(redated), topics, staged.get("locations")],
     )
     comparable = old is not None and old.manifest.rules == recipe
     starts = [partition.start for partition in old.partitions] if old and comparable else [-math.inf]
     first, by_partition = 0, []
-    if old and comparable and not timed and old.snapshot.is_whole():
+    if old and comparable and not timed and not redated and old.snapshot.is_whole():
         first = find_first_partition(database, old, staged_parts(old.manifest.sources), staged)
         by_partition = [{t: old.snapshot.parts[name] for t, name in p.parts.items()} for p in old.partitions[:first]]
     for table in staged.keys() & KEY_OF.keys():
@@ -105,8 +118,8 @@ def resolve(
         else:
             database.run("CREATE VIEW roster AS FROM fresh; CREATE VIEW named AS FROM fresh")
         advance(1)
-        starts = starts[:first] + _cut(database, starts[first:], partition_events, timed=timed)
-        queries = {"roster": "FROM fresh"} | _details(database, data, staged)
+        starts = starts[:first] + _cut(database, data, starts[first:], partition_events, timed=timed)
+        queries = {"roster": "FROM fresh"} | _details(database, data, staged, topics)
         nodes = {name: Shuffle(database, name, sql, starts) for name, sql in queries.items()}
         advance(1)
         events = Shuffle(database, "events", judged_sql(database, data, "scoped_events"), starts)
@@ -116,8 +129,9 @@ def resolve(
 
     def write_partition(number: int) -> dict[str, Part]:
         with database.sibling() as own:
-            parts = write_events(own, folder, events.rows(number), rules, timed=timed)
-            return parts | write_nodes(own, folder, {name: own_rows.rows(number) for name, own_rows in nodes.items()})
+            parts = write_events(own, folder, events.rows(number), rules, timed=timed or cites_apart)
+            rows = {name: own_rows.rows(number) for name, own_rows in nodes.items()}
+            return parts | write_nodes(own, folder, rows, topics)
 
     threads = Threads(_affordable_workers(data, events, resources, partition_events))
     by_partition += threads.run(write_partition, range(first, len(starts)), "Writing partitions")
@@ -127,22 +141,29 @@ def resolve(
     side_parts = {name: part.name for name, part in side_tables.items()}
     facts = data.kind, data.cite_same_time, asdict(clock), data.two_mode, entry_inferred
     seed = digest(facts, side_parts, sorted(of_nodes.faults), sorted(of_pairs.faults))
+    if data.clock == "filing":  # an event's sender may enter in any later partition
+        seed = digest(seed, [parts["nodes"].name for parts in by_partition])
+    nodes_set_aside = _count_reasons([parts["roster"] for parts in by_partition])
+    if "withheld" in staged:
+        nodes_set_aside |= dict(database.run("SELECT reason, count(*) FROM staged_withheld GROUP BY 1 ORDER BY 1"))
     manifest = StoreManifest(
         network=data.kind,
         clock=clock,
         two_mode=data.two_mode,
         cite_same_time=data.cite_same_time,
         entry_inferred=entry_inferred,
+        cites_apart=cites_apart,
+        cites_before_entry=data.clock == "filing",
         event_columns=[name for name in EXTRAS if name in event_columns],
         sources=records,
         rules=recipe,
         partitions=_chain(seed, starts, by_partition),
         side_tables=side_parts,
-        attributes=names_in(database, "staged_attributes") if attributes else [],
+        attributes=[*own_attributes, *(name for topic in topics.values() for name in topic.attributes)],
         spelt=sorted(of_nodes.spelt),
         faults={"nodes": of_nodes.faults, "pairs": of_pairs.faults},
         set_aside=_count_reasons([parts["aside"] for parts in by_partition]),
-        nodes_set_aside=_count_reasons([parts["roster"] for parts in by_partition]),
+        nodes_set_aside=nodes_set_aside,
         notes=notes,
     )
     return manifest, [*(part for parts in by_partition for part in parts.values()), *side_tables.values()]
@@ -158,10 +179,10 @@ def _affordable_workers(data: Data, events: Shuffle, resources: Resources, parti
     return Budget(resources).take_workers(max(1000 * partition_events, 2 * largest * _EVENT_BYTES))
 
 
-def _cut(database: Database, kept: list[float], target: int, *, timed: bool) -> list[float]:
+def _cut(database: Database, data: Data, kept: list[float], target: int, *, timed: bool) -> list[float]:
     """Choose partition starts from a sample of the events. No result depends on where they fall."""
     step = max(1, target // 2**14)
-    time = "coalesce(e.time, s.time)" if timed else "s.time"
+    time = time_sql(database, data, timed=timed)
     identity = "sender_key, receiver_key, time" if timed else "sender_key, receiver_key"
     sample = f"(FROM scoped_events WHERE hash({identity}) % {step} = 0)"
     counts = database.table(
@@ -173,7 +194,7 @@ def _cut(database: Database, kept: list[float], target: int, *, timed: bool) -> 
     return choose_starts(kept, counts["time"].to_numpy(), counts["n"].to_numpy().astype(np.int64), target)
 
 
-def _details(database: Database, data: Data, staged: dict[str, list[str]]) -> dict[str, str]:
+def _details(database: Database, data: Data, staged: dict[str, list[str]], topics: dict[str, Topic]) -> dict[str, str]:
     """Select the classes, texts and attributes of the fresh nodes."""
     nodes = "JOIN (FROM fresh WHERE reason IS NULL) USING"
     queries = {
@@ -182,8 +203,11 @@ def _details(database: Database, data: Data, staged: dict[str, list[str]]) -> di
     }
     if "attributes" in staged:
         rows = f"(SELECT node, time, id, a.* FROM scoped_attributes AS a {nodes} (key))"
-        queries["attributes"] = one_row_each(database, rows, "node, time", label="id", source=data.nodes)
-    return {name: sql for name, sql in queries.items() if name in staged}
+        queries["attributes"] = one_row_each(database, rows, "node, time", label="id", source=data.node_table)
+    return {name: sql for name, sql in queries.items() if name in staged} | {
+        name: f"SELECT node, time, t.* EXCLUDE (key, release) FROM {topic.rows} AS t {nodes} (key, release)"
+        for name, topic in topics.items()
+    }
 
 
 def _count_reasons(parts: list[Part]) -> dict[str, int]:

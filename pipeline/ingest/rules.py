@@ -8,7 +8,8 @@ from remscale.data_specs.settings.data import Data
 
 # The row is one that its sender really lists, whether or not the receiver is in the network.
 LISTS_A_REFERENCE = """(reason IS NULL OR reason NOT IN ('filtered', 'missing_id', 'missing_time', 'missing_weight',
-                                                        'published_application', 'superseded', 'duplicate'))"""
+                                                        'published_application', 'superseded', 'duplicate',
+                                                        'sender_without_filing_date', 'deleted_work'))"""
 
 
 class EventRules:
@@ -59,12 +60,14 @@ class CitationRules(EventRules):
             if data.infer_entry and not timed:
                 raise InputError("[data] infer_entry would do nothing, since the citations have no times. Remove it.")
             return data.infer_entry
+        if data.format == "openalex":
+            raise InputError(f"{data.source} has no dated work that `where` and `years` keep. Check them.")
         if data.is_patents:
             raise InputError(f"{data.source} has no patent with a grant date. Check its table of patents.")
         if not timed:
             raise InputError(
-                f"Neither {data.nodes or 'the nodes'} nor {data.source} gives a time. Add a column `time`, or name "
-                'yours in [data]: columns = { time = "date" }.'
+                f"Neither {data.node_table or 'the nodes'} nor {data.source} gives a time. Add a column `time`, or "
+                'name yours in [data]: columns = { time = "date" }.'
             )
         return True
 

@@ -1,10 +1,13 @@
 """Type the tables that hold attributes, match them to the nodes, and store those of pairs and of changes."""
 
-from remscale.data_specs.errors import InputError
+from pathlib import Path
+
+from remscale.data_specs.errors import InputError, suggest
+from remscale.data_specs.formula import canonical
 from remscale.data_specs.manifests import SourceRecord
 from remscale.data_specs.schemas import ATTRIBUTE, RECEIVES, SENDS
 from remscale.data_specs.settings.data import Data
-from remscale.pipeline.ingest.attributes import Attributes, joined_sets, type_attributes
+from remscale.pipeline.ingest.attributes import Attributes, joined_sets, names_in, type_attributes
 from remscale.pipeline.ingest.nodes import one_row_each
 from remscale.pipeline.runtime.database import Database
 from remscale.pipeline.storage.folder import Folder, Part
@@ -19,22 +22,31 @@ def create_typed_views(
     for tables, keys in ((("attributes", "changes"), ("nodes", "changes")), (("pairs",), ("pairs",))):
         rows = {table: f"untyped_{table}" for table in tables if table in staged}
         typed = type_attributes(database, list(rows.values()), [r for r in records if r.table in keys])
-        if data.is_patents and "attributes" in rows:
-            rows["attributes"] = joined_sets(database, rows["attributes"], typed)
+        if "attributes" in tables and (data.combine or any(record.reader == "attributes" for record in records)):
+            rules = {canonical(name): rule for name, rule in data.combine.items()}
+            known = names_in(database, rows["attributes"]) if "attributes" in rows else []
+            for name in rules.keys() - known:
+                raise InputError(f"[data] combine has {name!r}, which no table of nodes has. {suggest(name, known)}")
+            rows["attributes"] = joined_sets(database, rows["attributes"], typed, rules)
         for table, own in rows.items():
             database.run(f"CREATE VIEW staged_{table} AS {typed.select(database, own)}")
         found.append(typed)
     return found
 
 
-def match_patents(database: Database, data: Data) -> list[str]:
-    """Refuse a table of attributes that has few ids in common with the patents, and note any that it lacks."""
-    sizes = [database.value(f"SELECT count(DISTINCT key) FROM {t}") for t in ("untyped_attributes", "staged_nodes")]
-    shared = database.value("SELECT count(DISTINCT key) FROM untyped_attributes SEMI JOIN staged_nodes USING (key)")
-    counts = f"{shared:,} of its {sizes[0]:,} ids are among the {sizes[1]:,} patents"
-    if 2 * shared < min(sizes):
-        raise InputError(f"{data.nodes}: only {counts}. Check how it spells their numbers.")
-    return [f"In the table of nodes, {counts}."] if shared < sizes[0] else []
+def match_nodes(database: Database, folder: Folder, records: list[SourceRecord]) -> list[str]:
+    """Refuse a table of attributes that has few ids in common with the nodes, and note any that they lack."""
+    notes = []
+    for record in (record for record in records if record.reader == "attributes"):
+        rows = database.parquet([folder.path(record.parts["attributes"])])
+        sizes = [database.value(f"SELECT count(DISTINCT key) FROM {table}") for table in (rows, "staged_nodes")]
+        shared = database.value(f"SELECT count(DISTINCT key) FROM {rows} SEMI JOIN staged_nodes USING (key)")
+        counts = f"{shared:,} of its {sizes[0]:,} ids are among the {sizes[1]:,} nodes"
+        if 2 * shared < min(sizes):
+            raise InputError(f"{record.path}: only {counts}. Check how it spells them.")
+        if shared < sizes[0]:
+            notes.append(f"{Path(record.path).name}: {counts}.")
+    return notes
 
 
 def write_side_tables(

@@ -88,7 +88,8 @@ def check_shrinkage(before: Records, after: Records) -> None:
         rows: Counter[str] = Counter()
         for record in records:
             main = max(record.rows, key=lambda table: (table == "events", table == "nodes"))
-            rows[record.path] = record.rows[main]
+            if "withheld" not in record.rows:  # OpenAlex moves works out of old files
+                rows[record.path] = record.rows[main]
             rows[f"The table of {main}"] += record.rows[main]
         return rows
 

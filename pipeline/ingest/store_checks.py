@@ -14,9 +14,9 @@ from remscale.pipeline.storage.folder import Folder
 from remscale.pipeline.strays import STRAY_SHARE, usual_range
 
 # Set aside because the study asks for it, or because the row is there twice.
-_INTENDED = ("duplicate", "filtered", "published_application", "repeated_contact", "superseded")
+_INTENDED = ("deleted_work", "duplicate", "filtered", "published_application", "repeated_contact", "superseded")
 # Many citations rightly point to patents that are too old to be in the files, or that the study leaves out.
-_USUAL_FOR_PATENTS = ("unknown_receiver", "_of_other_type", "_withdrawn")
+_USUAL_IN_BULK = ("unknown_receiver", "publication_not_granted", "_filtered", "_of_other_type", "_withdrawn")
 _NOTED_SHARE = 0.05
 _MOST_STRAYS = 10_000
 _ADVICE = {
@@ -27,6 +27,14 @@ _ADVICE = {
     'network = "repeated". If times are coarse, such as years, cite_same_time = true allows citations within one.',
     "missing_time": "Check the column of times.",
 }
+
+
+def _advice(data: Data, reason: str) -> str | None:
+    if reason == "receiver_not_older" and data.clock == "filing":
+        return "Their receivers were not yet public when their senders were filed."
+    if reason == "receiver_not_older" and data.format == "openalex":
+        return None if data.cite_same_year else "cite_same_year = true allows for works that are dated by year alone."
+    return _ADVICE.get(reason)
 
 
 def _faults(manifest: StoreManifest) -> tuple[dict[str, int], int]:
@@ -41,15 +49,15 @@ def check_set_aside(data: Data, manifest: StoreManifest, folder: Folder) -> None
     if not rows:
         raise InputError(f"{data.source} gives no event. Rows set aside: {manifest.set_aside or 'none'}.")
     # Most citations of an early or a narrow set of patents rightly point outside it.
-    too_many = sum(faults.values()) > (0.99 if data.is_patents else 0.8) * rows
-    guessed = data.network is None and not data.is_patents
+    too_many = sum(faults.values()) > (0.99 if data.is_bulk else 0.8) * rows
+    guessed = data.network is None and not data.is_bulk
     if too_many or (guessed and faults.get("receiver_not_older", 0) > 0.25 * rows):
         worst = max(faults, key=faults.__getitem__) if too_many else "receiver_not_older"
         remedy = "run with --accept-losses" if too_many else 'set network = "citation"'
         going_on = f" To go on all the same, {remedy}." if rows > sum(faults.values()) else ""
         raise InputError(
             f"{data.source}: {sum(faults.values()):,} of {rows:,} rows would be set aside, {faults[worst]:,} of "
-            f"them as {worst}{_example(folder, manifest, worst)}. {_ADVICE.get(worst, 'Check the [data] table.')}"
+            f"them as {worst}{_example(folder, manifest, worst)}. {_advice(data, worst) or 'Check the [data] table.'}"
             + going_on
         )
 
@@ -71,9 +79,9 @@ def note_oddities(database: Database, data: Data, manifest: StoreManifest, folde
     faults, rows = _faults(manifest)
     notes = [
         f"{count / rows:.0%} of the rows are set aside as {reason}{_example(folder, manifest, reason)}. "
-        + _ADVICE.get(reason, "`remscale set-aside` lists them.")
+        + (_advice(data, reason) or "`remscale set-aside` lists them.")
         for reason, count in faults.items()
-        if count > _NOTED_SHARE * rows and not (data.is_patents and reason.endswith(_USUAL_FOR_PATENTS))
+        if count > _NOTED_SHARE * rows and not (data.is_bulk and reason.endswith(_USUAL_IN_BULK))
     ]
     clock, rules = manifest.clock, rules_for(data)
     strays = _stray_times(database, manifest, folder, "nodes", "id")
@@ -86,6 +94,21 @@ def note_oddities(database: Database, data: Data, manifest: StoreManifest, folde
     if not rules.repeat_reason and rows > 100 and not _repeats(database, manifest, folder):
         notes.append('No pair ever repeats. If each tie can form only once, set network = "first-contact".')
     return notes
+
+
+def note_publications(data: Data, manifest: StoreManifest) -> list[str]:
+    """Say what share of the citations is lost to a patent study that does not use those to pre-grant publications."""
+    if not data.is_patents or data.format == "nber":
+        return []
+    count = manifest.set_aside.get("published_application", 0)
+    if data.format != "patentsview" or any(source.reader == "publication-citations" for source in manifest.sources):
+        rows = sum(partition.n_events for partition in manifest.partitions) + sum(manifest.set_aside.values())
+        found = f"They are {count / rows:.0%} of the rows here." if count else None
+    else:
+        found = "They are about a quarter of all citations in PatentsView's release of 2025."
+    absent = data.format == "patentsview" and data.publications is None
+    reason = ", since their three tables are not all in the source" if absent else ""
+    return [f"Citations to pre-grant publications are left out{reason}. {found}"] if found else []
 
 
 def _stray_times(

@@ -14,13 +14,14 @@ from remscale.data_specs.clock import Clock
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.manifests import SourceRecord, StoreManifest
 from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.needs import NO_NEEDS, Needs
 from remscale.pipeline.capacity import check_ingest
 from remscale.pipeline.ingest.prepared import resolve_prepared
 from remscale.pipeline.ingest.resolve import resolve
 from remscale.pipeline.ingest.rules import rules_for
 from remscale.pipeline.ingest.source_checks import check_agreement, check_shrinkage
 from remscale.pipeline.ingest.staging import stage_file
-from remscale.pipeline.ingest.store_checks import check_set_aside, note_oddities
+from remscale.pipeline.ingest.store_checks import check_set_aside, note_oddities, note_publications
 from remscale.pipeline.ingest.unused_spelling import refuse_unused_spelling
 from remscale.pipeline.readers.ids import define_ids
 from remscale.pipeline.readers.register import READERS
@@ -30,7 +31,7 @@ from remscale.pipeline.runtime.database import connect
 from remscale.pipeline.runtime.executor import Threads
 from remscale.pipeline.sources.fingerprints import places_of, stamp
 from remscale.pipeline.sources.frames import save_frames
-from remscale.pipeline.sources.listing import PACKED_SUFFIXES, SourceFile, list_sources
+from remscale.pipeline.sources.listing import PACKED_SUFFIXES, SourceFile, list_sources, uses_publications
 from remscale.pipeline.storage.event_store import EventStore
 from remscale.pipeline.storage.folder import Folder, digest
 
@@ -47,7 +48,7 @@ def ingest(
     resources: Resources,
     *,
     partition_events: int = 1_000_000,
-    categories: bool = False,
+    needs: Needs = NO_NEEDS,
     accept_losses: bool = False,
     may_shrink: bool = False,
     key: str = "",
@@ -61,14 +62,15 @@ def ingest(
     shutil.rmtree(folder.scratch, ignore_errors=True)
     data = save_frames(data, folder.scratch)
     known = {record.path: record for record in old.manifest.sources} if old else {}
-    files = list_sources(data)
+    files = list_sources(data, needs)
+    publications = uses_publications(data, files)
     _check_capacity(files, known, folder, resources)
     try:
         with connect(folder.scratch, resources) as database:
             define_ids(database, data)
 
             def stage(file: SourceFile) -> SourceRecord:
-                request = Request(data, file.table, categories)
+                request = Request(data, file.table, needs, publications)
                 return stage_file(database, folder, file, request, known.get(str(file.path)))
 
             in_python = sum(READERS[file.reader].parses_in_python for file in files)
@@ -84,10 +86,13 @@ def ingest(
                 oddities = []
             else:
                 previous = old if old and old.partitions else None
-                manifest, parts = resolve(database, folder, data, clock, records, previous, resources, partition_events)
+                manifest, parts = resolve(
+                    database, folder, data, clock, records, previous, resources, partition_events, needs
+                )
                 if not accept_losses:
                     check_set_aside(data, manifest, folder)
                 oddities = note_oddities(database, data, manifest, folder)
+                oddities += [] if publications else note_publications(data, manifest)
     except duckdb.OutOfMemoryException as error:
         raise InputError(
             f'Ingest needs more memory or scratch disk. Raise memory = "..." in [run]. ({str(error).splitlines()[0]})'

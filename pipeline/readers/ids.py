@@ -5,7 +5,7 @@ beside the key. Patent numbers, addresses written with a name or in quotes, and 
 are normalised here for every format.
 """
 
-from remscale.data_specs.patents import SERIES
+from remscale.data_specs.patents import FIRST_PUBLICATION, SERIES
 from remscale.data_specs.schemas import MISSING_WORDS
 from remscale.data_specs.settings.data import Data
 from remscale.pipeline.runtime.database import Database
@@ -62,8 +62,27 @@ CREATE MACRO id_key(raw) AS
          ELSE text_key(tidy(raw)) END;
 CREATE MACRO id_of(key, text) AS
     CASE WHEN key < 0 THEN text
-         WHEN key < 1000000000 THEN key::VARCHAR
+         WHEN key < 1000000000 OR key >= {FIRST_PUBLICATION} THEN key::VARCHAR
          ELSE {_SERIES}[key // 1000000000 + 1] || (key % 1000000000)::VARCHAR END;
+CREATE MACRO publication_number(digits) AS
+    CASE WHEN regexp_full_match(digits, '20[0-9]{{9}}') THEN digits::BIGINT
+         WHEN regexp_full_match(digits, '20[0-9]{{8}}') THEN (digits[:4] || '0' || digits[5:])::BIGINT
+         WHEN regexp_full_match(digits, '20[0-9]{{13}}') AND digits[:4] = digits[5:8] THEN digits[5:]::BIGINT END;
+CREATE MACRO publication_key(raw) AS
+    CASE WHEN regexp_full_match(raw, '20[0-9]{{9}}') THEN raw::BIGINT
+         WHEN tidy(raw) IN {MISSING_SQL} THEN text_key('')
+         ELSE coalesce(publication_number(regexp_replace(upper(tidy(raw)), '^US|A[1-9]$|\\.0$|[\\s/-]', '', 'g')),
+                       text_key(tidy(raw))) END;
+"""
+
+_OPENALEX = f"""
+CREATE MACRO id_key(raw) AS
+    CASE WHEN regexp_full_match(raw, 'https://openalex[.]org/W[1-9][0-9]{{0,17}}') THEN raw[23:]::BIGINT
+         WHEN regexp_full_match(tidy(raw), '(?i)(.*/)?W[1-9][0-9]{{0,17}}')
+             THEN regexp_extract(tidy(raw), '[0-9]+$')::BIGINT
+         WHEN tidy(raw) IN {MISSING_SQL} THEN text_key('')
+         ELSE text_key(tidy(raw)) END;
+CREATE MACRO id_of(key, text) AS CASE WHEN key < 0 THEN text ELSE 'W' || key::VARCHAR END;
 """
 
 
@@ -77,4 +96,5 @@ CREATE MACRO quick_key(raw, number) AS
 def define_ids(database: Database, data: Data) -> None:
     """Create ``id_key(raw)``, ``spare_text(key, raw)`` and their inverse, ``id_of(key, text)``."""
     folded = "lower(bare_address(tidy(raw)))" if data.ignore_case else "bare_address(tidy(raw))"
-    database.run(_COMMON.format(folded=folded) + (_PATENT if data.is_patents else _PLAIN) + _QUICK)
+    own = _PATENT if data.is_patents else _OPENALEX if data.is_bulk else _PLAIN
+    database.run(_COMMON.format(folded=folded) + own + _QUICK)

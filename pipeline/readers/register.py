@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from remscale.data_specs.versions import READER_VERSIONS
-from remscale.pipeline.readers.patents import releases, weekly_xml
+from remscale.pipeline.readers import openalex
+from remscale.pipeline.readers.patents import people, publications, releases, weekly_xml
 from remscale.pipeline.readers.staged import Request, Staged
 from remscale.pipeline.readers.tables import case_control, events, side_tables
 from remscale.pipeline.runtime.database import Database
@@ -45,15 +46,35 @@ def _patents(request: Request) -> Any:
 
 
 def _citations(request: Request) -> Any:
-    return _spelling(request), request.categories
+    return _spelling(request), request.needs.categories
+
+
+def _publication_citations(request: Request) -> Any:
+    return _citations(request), request.publications
 
 
 def _classes(request: Request) -> Any:
     return _patents(request), request.data.class_scheme, request.data.class_level
 
 
+def _grants(request: Request) -> Any:
+    return _classes(request), request.data.clock
+
+
 def _weeks(request: Request) -> Any:
-    return request.data.class_scheme, request.data.class_level, request.texts, request.categories
+    data = request.data
+    return (
+        data.class_scheme,
+        data.class_level,
+        data.clock,
+        request.texts,
+        request.needs.categories,
+        request.publications,
+    )
+
+
+def _works(request: Request) -> Any:
+    return request.data.where, request.data.years, request.texts, request.needs.topics
 
 
 READERS = {
@@ -70,7 +91,17 @@ READERS = {
         Reader("patentsview-abstracts", releases.read_patentsview_abstracts, _patents, abstracts=True),
         Reader("patentsview-ipc", releases.read_patentsview_ipc, _classes),
         Reader("patentsview-cpc", releases.read_patentsview_cpc, _classes),
-        Reader("fastpat-patents", releases.read_fastpat_patents, _classes),
+        Reader("patentsview-filings", releases.read_patentsview_filings, _spelling),
+        Reader("patentsview-assignees", people.read_assignees, _spelling),
+        Reader("patentsview-inventors", people.read_inventors, _spelling),
+        Reader("patentsview-locations", people.read_locations, _spelling),
+        Reader("patentsview-fields", people.read_fields, _spelling),
+        Reader("publication-citations", publications.read_citations, _publication_citations),
+        Reader("publication-grants", publications.read_grants, _spelling),
+        Reader("publication-dates", publications.read_dates, _spelling),
+        Reader("openalex-works", openalex.read_works, _works, kept_share=0.01),
+        Reader("openalex-merges", openalex.read_merges, _spelling),
+        Reader("fastpat-patents", releases.read_fastpat_patents, _grants),
         Reader("fastpat-citations", releases.read_fastpat_citations, _citations),
         Reader("fastpat-ipc", releases.read_fastpat_ipc, _classes),
         Reader("nber-patents", releases.read_nber_patents, _patents),

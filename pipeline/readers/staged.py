@@ -12,6 +12,9 @@ changes    id, time, and attributes
 prepared   stratum, member, sender, receiver, cluster, reason, and attributes; and perhaps time and offset
 ========== ==================================================================================================
 
+The bulk formats have more, which ``ingest/dating.py`` and ``ingest/people.py`` take up: ``filings`` (key, time),
+``aliases`` (alias, key, is_current), ``publications`` (alias, time), ``withheld`` (key, reason), and those of people.
+
 An attribute has two columns, ``ATTRIBUTE + name`` for text and ``NUMBER + name``. Which of them the store keeps is
 decided over all files, in ``ingest/attributes.py``.
 """
@@ -21,6 +24,7 @@ from dataclasses import dataclass
 
 from remscale.data_specs.schemas import RECEIVES, SENDS
 from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.needs import NO_NEEDS, Needs
 from remscale.data_specs.settings.spelling import Spelling
 from remscale.pipeline.readers.findings import Findings
 from remscale.pipeline.readers.ids import MISSING_SQL
@@ -34,7 +38,8 @@ class Request:
 
     data: Data
     table: str = "source"  # the key of [data] that names the file
-    categories: bool = False  # patent citations' categories, which only a filter needs
+    needs: Needs = NO_NEEDS
+    publications: bool = False  # citations to them are traced to patents, and not set aside
 
     @property
     def texts(self) -> bool:

@@ -5,13 +5,15 @@ import logging
 import os
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from remscale.data_specs.errors import InputError
-from remscale.data_specs.patents import RELEASES
+from remscale.data_specs.errors import InputError, SourceAbsent
+from remscale.data_specs.patents import PatentTable
 from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.needs import NO_NEEDS, Needs
 from remscale.pipeline.sources.listing import LEDGER, entries
 from remscale.pipeline.sources.transfer import Fetcher, open_fetcher
 from remscale.pipeline.storage.folder import digest, write_atomically
@@ -35,42 +37,59 @@ class _Remote:
     url: str
     release: str
     md5: str | None = None
+    is_optional: bool = False
 
 
-def download_patents(data: Data, *, zenodo_url: str | None = None, portal_url: str | None = None) -> None:
+def download_patents(
+    data: Data, needs: Needs = NO_NEEDS, *, zenodo_url: str | None = None, portal_url: str | None = None
+) -> None:
     """Fetch the files that are missing, or of which the portal has a later release."""
     if data.format != "patentsview":
         raise InputError(f'Only format = "patentsview" can be downloaded, and this study has "{data.format}".')
     folder, key = Path(data.source), os.environ.get("USPTO_API_KEY", "").strip()
     if not re.fullmatch(r"[!-~]*", key):
         raise InputError("USPTO_API_KEY holds a space or an unusual character. Copy it again.")
-    tables = [table for table in RELEASES["patentsview"] if table.scheme in (None, data.class_scheme)]
-    tables = [table for table in tables if data.vectors is None or not table.abstracts]
+    tables = needs.tables(data)
     for path in filter(None, (folder, data.updates)):
         Path(path).mkdir(parents=True, exist_ok=True)
     portal = (portal_url or PORTAL).rstrip("/")
     with sole_writer(folder, "downloading"), open_fetcher(portal, key or None) as fetcher:
-        here = {
-            t.stems[0]: [p.name for p in entries(folder) if p.name.lower().split(".")[0] in t.stems] for t in tables
-        }
+        here = {t: [p.name for p in entries(folder) if p.name.lower().split(".")[0] in t.stems] for t in tables}
         fetched = _ledger(folder)
-        own = [stem for stem, names in here.items() if names and not fetched.keys() & set(names)]
+        own = [table for table, names in here.items() if names and not fetched.keys() & set(names)]
         # Zenodo's release is frozen, so it never replaces a table. No download replaces one of the user's own.
-        names = [f"{stem}.tsv.zip" for stem, copies in here.items() if (stem not in own if key else not copies)]
-        if own and names:
-            log.warning("Your own %s stays. Check that it is of the same release as the rest.", " and ".join(own))
+        wanted = {table: False for table, copies in here.items() if (table not in own if key else not copies)}
+        # Publications that nobody asked for are fetched if they are offered, but never join a release that lacks them.
+        wanted |= {table: True for table in wanted if "publications" in table.topics and not tables[table]}
+        wanted = {
+            t: is_optional for t, is_optional in wanted.items() if not is_optional or here[t] or not any(here.values())
+        }
+        if own and wanted:
+            stems = " and ".join(table.stems[0] for table in own)
+            log.warning("Your own %s stays. Check that it is of the same release as the rest.", stems)
         if key:
-            _from_portal(fetcher, portal, names, data)
+            _from_portal(fetcher, portal, wanted, data)
             return
         base, sums = (zenodo_url.rstrip("/"), {}) if zenodo_url else (ZENODO, _ZENODO_MD5)
-        _fetch(fetcher, [_Remote(n, f"{base}/{n}?download=1", "zenodo", sums.get(n)) for n in names], folder)
+        names = {_file_name(table): is_optional for table, is_optional in wanted.items()}
+        remotes = [_Remote(n, f"{base}/{n}?download=1", "zenodo", sums.get(n), names[n]) for n in names]
+        _fetch(fetcher, remotes, folder)
 
 
-def _from_portal(fetcher: Fetcher, portal: str, names: list[str], data: Data) -> None:
+def _file_name(table: PatentTable) -> str:
+    return f"{table.stems[0]}.tsv.zip"
+
+
+def _from_portal(fetcher: Fetcher, portal: str, wanted: dict[PatentTable, bool], data: Data) -> None:
+    """Fetch the ``wanted`` tables, of which those marked may be absent, and then the weeks since."""
     files, last_day = _listing(fetcher, portal, "PVGPATDIS")
-    if absent := [name for name in names if name not in files]:
+    for product in {table.product for table in wanted} - {"PVGPATDIS"}:
+        with suppress(SourceAbsent):
+            files = _listing(fetcher, portal, product)[0] | files
+    names = {_file_name(table): is_optional for table, is_optional in wanted.items()}
+    if absent := [name for name, is_optional in names.items() if name not in files and not is_optional]:
         raise InputError(f"The portal does not list {', '.join(absent)}. Unset USPTO_API_KEY to use Zenodo.")
-    _fetch(fetcher, [_remote(files[name]) for name in names], Path(data.source))
+    _fetch(fetcher, [_remote(files[name]) for name in names if name in files], Path(data.source))
     if data.updates is None:
         return
     latest: dict[str, tuple[int, str]] = {}
@@ -106,18 +125,24 @@ def _fetch(fetcher: Fetcher, remotes: list[_Remote], folder: Path) -> None:
     new = [r for r in remotes if not (folder / r.name).exists() or have.get(r.name, r.release) != r.release]
     # Each release has its own holding folder, so that a partial file is never continued with another's bytes.
     waiting = {remote: folder / ".incoming" / digest(remote.release) / remote.name for remote in new}
-    for remote, path in waiting.items():
+    for remote, path in list(waiting.items()):
         if not path.exists():
             log.info("download: %s", remote.name)
             path.parent.mkdir(parents=True, exist_ok=True)
-            fetcher.zip(remote.url, path, remote.md5)
+            try:
+                fetcher.zip(remote.url, path, remote.md5)
+            except SourceAbsent:
+                if not remote.is_optional:
+                    raise
+                log.info("download: %s is not offered, so citations to publications will be left out", remote.name)
+                del waiting[remote]
     if not new:
         return
     # A file is listed before it is moved in, so that a kill cannot make it look like the user's own.
-    _write_ledger(folder, {remote.name: "" for remote in new} | have)
+    _write_ledger(folder, {remote.name: "" for remote in waiting} | have)
     for remote, path in waiting.items():
         path.replace(folder / remote.name)
-    _write_ledger(folder, have | {remote.name: remote.release for remote in new})
+    _write_ledger(folder, have | {remote.name: remote.release for remote in waiting})
     shutil.rmtree(folder / ".incoming")
 
 

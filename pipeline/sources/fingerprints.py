@@ -7,7 +7,7 @@ from typing import Any
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.manifests import Fingerprint, StoreManifest
-from remscale.data_specs.settings.data import SOURCE_KEYS, Data
+from remscale.data_specs.settings.data import Data
 from remscale.pipeline.sources.listing import entries
 
 
@@ -36,7 +36,7 @@ def has_changed(path: Path, known: Fingerprint) -> bool:
 
 def places_of(data: Data, root: Path) -> dict[str, Any]:
     """Say where the sources are, both in full and from ``root``, since a study may be moved with its results."""
-    given = {key: Path(source) for key in SOURCE_KEYS if (source := getattr(data, key)) is not None}
+    given = {key: Path(source) for key, source in data.sources().items()}
     return {key: [str(source), os.path.relpath(source, root)] for key, source in given.items()}
 
 
@@ -51,7 +51,7 @@ def are_same_sources(data: Data, root: Path, store: StoreManifest) -> bool:
 def sources_have_changed(data: Data, store: StoreManifest) -> bool:
     """Tell whether a source file that is still there differs from the one that was read."""
     known = {Path(record.path).name: record for record in store.sources}
-    present = [path for key in SOURCE_KEYS if (source := getattr(data, key)) is not None for path in entries(source)]
+    present = [path for source in data.sources().values() for path in entries(source)]
     return any(has_changed(path, known[path.name]) for path in present if path.name in known and path.is_file())
 
 

@@ -1,11 +1,10 @@
 """Put data frames in files, so that they are read as any other table is."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.settings.data import SOURCE_KEYS, Data
+from remscale.data_specs.settings.data import Data
 from remscale.pipeline.sources.fingerprints import fingerprint
 from remscale.pipeline.storage.folder import write_atomically
 
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 
 def frame_paths(data: Data, folder: Path) -> dict[str, Path]:
     """Give, by key, the file in ``folder`` for each source that is a data frame."""
-    keys = [key for key in SOURCE_KEYS if not isinstance(getattr(data, key), str | Path | None)]
+    keys = [key for key, source in data.sources().items() if not isinstance(source, str | Path)]
     return {key: folder / f"{'events' if key == 'source' else key}.parquet" for key in keys}
 
 
@@ -25,13 +24,13 @@ def save_frames(data: Data, folder: Path) -> Data:
     for key, path in paths.items():
         import pyarrow.parquet as pq
 
-        table, fresh = _as_table(getattr(data, key), path.stem), path.with_suffix(".new")
+        table, fresh = _as_table(data.sources()[key], path.stem), path.with_suffix(".new")
         write_atomically(fresh, lambda temporary: pq.write_table(table, temporary))  # noqa: B023
         if path.exists() and fingerprint(path).hash == fingerprint(fresh).hash:
             fresh.unlink()
         else:
             fresh.replace(path)
-    return replace(data, **paths)
+    return data.with_sources(paths)
 
 
 def _as_table(frame: Any, role: str) -> "pa.Table":

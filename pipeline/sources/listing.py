@@ -8,7 +8,8 @@ from pathlib import Path
 
 from remscale.data_specs.errors import InputError, SourceAbsent
 from remscale.data_specs.patents import RELEASES
-from remscale.data_specs.settings.data import SOURCE_KEYS, Data
+from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.needs import NO_NEEDS, Needs
 
 TABLE_SUFFIXES = {
     ".csv",
@@ -26,6 +27,7 @@ TABLE_SUFFIXES = {
 PACKED_SUFFIXES = {".gz", ".bz2", ".zst", ".xz", ".zip"}
 LEDGER = "downloads.json"  # in a folder that was downloaded: the release of each file
 SNAPSHOT = 2**40  # outranks every week
+_WORKS = ("data/works", "works")  # where OpenAlex keeps them
 _WEEK = re.compile(r"ipgb?(?:20)?(\d{6})(?:_wk\d+)?(?:_r(\d+))?\b", re.IGNORECASE)
 
 
@@ -84,6 +86,8 @@ def is_read_from_folder(path: Path, data: Data, key: str) -> bool:
     if key == "source" and data.is_patents:
         known = any(_stem(path) in table.stems for table in RELEASES[data.format])
         return (known and _is_table(path)) or bool(_WEEK.match(path.name) and _is_table(path, {".xml"}))
+    if key == "source" and data.format == "openalex":
+        return _is_works(path)
     return _is_table(path)
 
 
@@ -95,15 +99,15 @@ def expand(source: Path, key: str, suffixes: set[str] = TABLE_SUFFIXES) -> list[
     return found
 
 
-def list_sources(data: Data) -> list[SourceFile]:
+def list_sources(data: Data, needs: Needs = NO_NEEDS) -> list[SourceFile]:
     """List the files that go into the store. Every source in ``data`` must be a path."""
-    side = {"nodes": "attributes" if data.is_patents else "nodes", "pairs": "pairs", "changes": "changes"}
-    files = [
-        SourceFile(path, reader, table=key)
-        for key, reader in side.items()
-        if getattr(data, key) is not None
-        for path in expand(Path(getattr(data, key)), key)
-    ]
+    files = []
+    for name, source in data.sources().items():
+        if (key := name.partition("_")[0]) in ("nodes", "pairs", "changes"):
+            reader = "attributes" if key == "nodes" and (data.is_bulk or name != key) else key
+            files += [SourceFile(path, reader, table=key) for path in expand(Path(source), key)]
+    if data.format == "openalex":
+        return files + _snapshot_of_works(Path(data.source))
     source = Path(data.source)
     if not data.is_patents:
         # A folder of events may also hold the study's other tables.
@@ -118,7 +122,7 @@ def list_sources(data: Data) -> list[SourceFile]:
         weekly = expand(source, "source", {".xml"})
     else:
         paths = expand(source, "source", TABLE_SUFFIXES | {".xml"})
-        files += _release(paths, data)
+        files += _release(paths, data, needs)
         weekly = [path for path in paths if _WEEK.match(path.name)]
     # The folder of updates is empty until the first week after a snapshot.
     if data.updates is not None and not (Path(data.updates).is_dir() and not _listed(Path(data.updates))):
@@ -126,10 +130,18 @@ def list_sources(data: Data) -> list[SourceFile]:
     return files + _latest_revisions(weekly)
 
 
-def list_skipped(data: Data) -> list[Path]:
+def uses_publications(data: Data, files: list[SourceFile]) -> bool:
+    """Tell whether citations to pre-grant publications can be traced to patents. Weeks on a snapshot follow it."""
+    if data.format == "uspto-xml":
+        return data.publications is not False
+    readers = {file.reader for file in files}
+    return all(table.reader in readers for table in RELEASES["patentsview"] if "publications" in table.topics)
+
+
+def list_skipped(data: Data, needs: Needs) -> list[Path]:
     """List what is in the study's folders and is not read."""
-    sources = {key: Path(source) for key in SOURCE_KEYS if (source := getattr(data, key)) is not None}
-    read = {file.path for file in list_sources(data)} | set(sources.values())
+    sources = {key: Path(source) for key, source in data.sources().items()}
+    read = {file.path for file in list_sources(data, needs)} | set(sources.values())
     if "vectors" in sources:
         read.update(path for path in entries(sources["vectors"]) if _is_table(path))
     skipped = (path for source in sources.values() for path in _listed(source) if path not in read)
@@ -152,14 +164,37 @@ def _refuse_packed_copies(paths: list[Path]) -> None:
             )
 
 
-def _release(paths: list[Path], data: Data) -> list[SourceFile]:
+def _is_works(path: Path) -> bool:
+    return inner_suffix(path) in (".jsonl", ".ndjson") or (path.suffix == ".gz" and inner_suffix(path) in ("", ".json"))
+
+
+def holds_works(source: Path) -> bool:
+    """Tell whether a folder is laid out as OpenAlex's snapshot is."""
+    return any(any((source / inner).glob("updated_date=*")) for inner in (*_WORKS, "."))
+
+
+def _snapshot_of_works(source: Path) -> list[SourceFile]:
+    """List OpenAlex's works and merged ids, from the snapshot's root, its ``data`` or its ``works``."""
+    works = next((source / inner for inner in _WORKS if (source / inner).is_dir()), source)
     files = []
-    for table in RELEASES[data.format]:
+    for path in [*entries(works), *sorted(works.glob("updated_date=*/*"))]:
+        if path.is_file() and _is_works(path):
+            updated = re.fullmatch(r"updated_date=(\d{4})-(\d\d)-(\d\d)", path.parent.name)
+            files.append(SourceFile(path, "openalex-works", int("".join(updated.groups())) if updated else 0))
+    if not files:
+        raise SourceAbsent(f"[data] source: {source} holds no works, as .jsonl or .gz files. Check the path.")
+    merges = sorted(works.parent.glob("merged_ids/works/*.csv*"))
+    return files + [SourceFile(path, "openalex-merges") for path in merges]
+
+
+def _release(paths: list[Path], data: Data, needs: Needs) -> list[SourceFile]:
+    files = []
+    for table, is_required in needs.tables(data).items():
         copies = [path for stem in table.stems for path in paths if _stem(path) == stem]
-        if table.required and not copies:
-            raise SourceAbsent(f"{data.source} has no file named {' or '.join(table.stems)}. Add it.")
-        unused = table.abstracts and data.vectors is not None
-        if copies and table.scheme in (None, data.class_scheme) and not unused:
+        if is_required and not copies:
+            fetch = ", or run `remscale download`" if data.format == "patentsview" else ""
+            raise SourceAbsent(f"{data.source} has no file named {' or '.join(table.stems)}. Add it{fetch}.")
+        if copies:
             same = [path for path in copies if _stem(path) == _stem(copies[0])]
             # A name such as g_patent.part2.tsv is no copy of g_patent.part1.tsv.
             pieces = {

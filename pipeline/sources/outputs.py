@@ -5,7 +5,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.settings.data import SOURCE_KEYS, Data
+from remscale.data_specs.settings.data import Data
 from remscale.pipeline.sources.listing import entries, is_read_from_folder
 
 
@@ -15,9 +15,9 @@ def guard_output(path: Path | str, data: Data | None, others: Iterable[Path] = (
     for other in others:
         if target.resolve().is_relative_to(other.resolve()) or _is_same(target, other):
             raise InputError(f"{path} would replace or alter {other}, which the study needs. Choose another name.")
-    for key in SOURCE_KEYS:
-        if data is None or (source := getattr(data, key)) is None:
-            continue
+    if data is None:
+        return Path(path)
+    for key, source in data.sources().items():
         read = (file for file in entries(source) if not source.is_dir() or is_read_from_folder(file, data, key))
         if any(_is_same(target, file) for file in read):
             raise InputError(f"{path} is one of the study's sources. Choose another name.")

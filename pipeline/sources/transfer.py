@@ -15,7 +15,7 @@ from typing import Any
 import httpx
 import tenacity
 
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.errors import InputError, SourceAbsent
 from remscale.pipeline.runtime.progress import progress
 
 ATTEMPTS = 5  # in a row that bring nothing new: the portal allows a key only 20 downloads of one file in a year
@@ -127,7 +127,7 @@ class Fetcher:
                 wait = response.headers.get("Retry-After", "")
                 raise _PassingError(f"the server answered {status}", float(wait) if wait.isdigit() else None)
             else:
-                raise InputError(
+                raise (SourceAbsent if status == 404 else InputError)(
                     f"{url.host} answered {status} for {label}. Fetch the file by hand into the study's source folder."
                 )
         raise InputError(f"{url.host} redirects {label} in a loop. Try again later.")

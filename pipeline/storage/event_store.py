@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError, suggest
+from remscale.data_specs.formula import canonical
 from remscale.data_specs.manifests import Partition, StoreManifest
-from remscale.data_specs.schemas import ATTRIBUTE, EVENTS, NODES, SPELT, canonical
+from remscale.data_specs.schemas import ATTRIBUTE, CITING_TIME, EVENTS, NODES, SPELT
 from remscale.pipeline.storage.folder import Snapshot
 
 
@@ -22,19 +23,30 @@ class Sets:
 
     offsets: NDArray[np.int64]
     codes: NDArray[np.int32]
-    levels: tuple[str, ...]
+    levels: pa.Array  # of text; there may be millions
 
     @classmethod
     def of_text(cls, column: pa.ChunkedArray) -> "Sets":
         """Split each node's text on ``;``."""
-        lists = pc.split_pattern(column.cast(pa.string()).combine_chunks(), ";")
-        text = pc.utf8_trim_whitespace(pc.list_flatten(lists))
-        filled = pc.not_equal(text, "")
-        members = text.filter(filled).dictionary_encode()
-        owners = pc.list_parent_indices(lists).filter(filled).to_numpy()
-        pairs = np.unique(owners << 32 | members.indices.to_numpy())
-        offsets = np.searchsorted(pairs >> 32, np.arange(len(column) + 1))
-        return cls(offsets, pairs.astype(np.int32), tuple(members.dictionary.to_pylist()))
+        owners, members = [], []
+        for chunk in column.cast(pa.string()).chunks:
+            lists = pc.split_pattern(chunk, ";")
+            text = pc.utf8_trim_whitespace(pc.list_flatten(lists))
+            filled = pc.not_equal(text, "")
+            members.append(text.filter(filled).dictionary_encode())
+            owners.append((pc.list_parent_indices(lists).filter(filled).to_numpy(), len(chunk)))
+        members = pa.chunked_array(members).unify_dictionaries().chunks
+        sizes, codes = [np.zeros(1, np.int64)], []
+        for (owner, n_nodes), own in zip(owners, members, strict=True):
+            pairs = np.sort(owner << 32 | own.indices.to_numpy())
+            pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+            sizes.append(np.bincount(pairs >> 32, minlength=n_nodes))
+            codes.append(pairs.astype(np.int32))
+        return cls(np.cumsum(np.concatenate(sizes)), np.concatenate(codes), members[0].dictionary)
+
+    def owners(self) -> NDArray[np.int32]:
+        """Give the node of each of ``codes``."""
+        return np.repeat(np.arange(self.offsets.size - 1, dtype=np.int32), np.diff(self.offsets))
 
     def firsts(self) -> NDArray[np.int32]:
         """Give each node's first code, or -1 if it has none."""
@@ -88,7 +100,7 @@ class EventStore:
         members = pc.list_flatten(lists).unify_dictionaries().combine_chunks()
         sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
         offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
-        return Sets(offsets, members.indices.to_numpy(), tuple(members.dictionary.to_pylist()))
+        return Sets(offsets, members.indices.to_numpy(), members.dictionary)
 
     def references(self) -> NDArray[np.int32]:
         """Count the distinct references that each node lists, those outside the data included."""
@@ -116,7 +128,7 @@ class EventStore:
     def _stored_name(self, column: str) -> str:
         # The store's own columns come first; ATTRIBUTE + name reaches an attribute that has such a name.
         name = canonical(column.removeprefix(ATTRIBUTE))
-        if column in NODES.names or column.startswith(SPELT):
+        if column in NODES.names or column.startswith(SPELT) or (column == CITING_TIME and self.manifest.cites_apart):
             return column
         if name in self.manifest.attributes:
             return ATTRIBUTE + name

@@ -7,13 +7,13 @@ from typing import Any
 
 import tomlkit
 
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.model import Model
 from remscale.data_specs.patents import RELEASES
 from remscale.data_specs.settings.data import Data
 from remscale.data_specs.settings.writing import toml_document, toml_value
 from remscale.drafting.guessing import guess_keys
-from remscale.pipeline.sources.listing import TABLE_SUFFIXES, expand, inner_suffix
+from remscale.pipeline.sources.listing import TABLE_SUFFIXES, expand, holds_works, inner_suffix
 from remscale.pipeline.sources.outputs import guard_output
 from remscale.study import Study
 
@@ -23,6 +23,7 @@ _SIDE_TABLES = {
     "pairs": ("pairs",),
     "changes": ("changes",),
 }
+_TEMPLATES = ("patents", "localisation", "examiners", "policy")
 _TRIAL_BYTES = 5 * 10**7  # larger data is not ingested just to draft its study
 _COMMENTS = {
     "network": "citation | repeated | first-contact",
@@ -42,18 +43,20 @@ _SAMPLE_OFFERS = [
 _TERMS_OFFER = "terms = [...]  # without this key, the usual ones are fitted"
 
 
-def write_patent_study(path: Path, source: str | None = None) -> None:
-    """Write the study that ships with remscale, for files that are in ``source`` or yet to be downloaded."""
-    text = files("remscale.data_specs").joinpath("patents.toml").read_text()
+def write_patent_study(path: Path, source: Path | None = None, template: str = "patents") -> None:
+    """Write a study that ships with remscale, for files that are in ``source`` or yet to be downloaded."""
+    if template not in _TEMPLATES:
+        raise InputError(f"There is no template {template!r}. {suggest(template, _TEMPLATES)}")
+    text = files("remscale.data_specs").joinpath(f"{template}.toml").read_text()
     if source is not None:
-        text = text.replace('source = "patentsview"', f"source = {toml_value(source)}").replace(
-            "\nupdates", "\n# updates"
-        )
+        places = {"source": source} | ({"vectors": source / "vectors"} if (source / "vectors").is_dir() else {})
+        keys = "\n".join(f"{key} = {toml_value(os.path.relpath(own, path.parent))}" for key, own in places.items())
+        text = text.replace('source = "patentsview"', keys).replace("\nupdates", "\n# updates")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, "utf-8")
 
 
-def draft_study(source: Path, out: Path, told: dict[str, Any]) -> None:
+def draft_study(source: Path, out: Path, told: dict[str, Any], template: str | None = None) -> None:
     """Write a study for the data at ``source``, with the keys of ``[data]`` that were ``told``, and every guess.
 
     An existing file is never replaced.
@@ -61,21 +64,25 @@ def draft_study(source: Path, out: Path, told: dict[str, Any]) -> None:
     if out.exists():
         raise InputError(f"{out} exists. Choose another name with --out.")
     guard_output(out, Data(source=source.absolute()))
-    paths = expand(source.absolute(), "source", TABLE_SUFFIXES | {".xml"})
+    if template and not told:  # its files may be yet to be downloaded
+        write_patent_study(out, source, template)
+        return
+    is_openalex = holds_works(source)
+    paths = [] if is_openalex else expand(source.absolute(), "source", TABLE_SUFFIXES | {".xml"})
     stems = {path.name.lower().split(".")[0]: path for path in paths}
     known = (
         name for name, tables in RELEASES.items() if all(stems.keys() & set(t.stems) for t in tables if t.required)
     )
     weekly = all(inner_suffix(path) == ".xml" or path.name.lower().startswith("ipg") for path in paths)
-    patents = next(known, "uspto-xml" if weekly else None)
+    patents = "openalex" if is_openalex else next(known, "uspto-xml" if weekly else None)
 
     def relative(value: Any) -> Any:
         return os.path.relpath(value, out.parent) if isinstance(value, Path) else value
 
-    if patents and told:
-        raise InputError(f"{source} holds patent files, whose columns are known. Leave out the options.")
+    if (patents or template) and told:
+        raise InputError(f"{source} holds bulk files, whose columns are known. Leave out the options.")
     if patents == "patentsview" and "g_patent_abstract" in stems:
-        write_patent_study(out, relative(source))
+        write_patent_study(out, source)
         return
     data: dict[str, Any] = {"format": patents or "table", "source": source}
     model: dict[str, Any] = {"kind": Model().kind}

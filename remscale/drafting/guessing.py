@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.schemas import canonical
+from remscale.data_specs.formula import canonical
 from remscale.data_specs.settings.data import Data
 from remscale.data_specs.settings.writing import toml_value
 from remscale.pipeline.readers.errors import reading

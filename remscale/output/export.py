@@ -13,6 +13,7 @@ import pyarrow.csv as pacsv
 import pyarrow.parquet as pq
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.schemas import CITING_TIME
 from remscale.model.passes import real_members
 from remscale.pipeline.runtime.executor import Threads
 from remscale.pipeline.runtime.progress import progress
@@ -105,7 +106,7 @@ def export_set_aside(store: EventStore, path: Path, *, nodes: bool) -> None:
     def read(part: str) -> pa.Table:
         table = pq.ParquetFile(part).read()
         table = table.filter(pc.is_valid(table["reason"]))
-        internal = ("key", "sender_key", "receiver_key", "release", "mode", "node", "exit")
+        internal = ("key", "sender_key", "receiver_key", "release", "mode", "node", "exit", CITING_TIME)
         return table.select([name for name in table.schema.names if name not in internal])
 
     write_tables(map(read, store.paths("roster" if nodes else "aside")), path)

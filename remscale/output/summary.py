@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from html import escape
 from typing import Any
 
+from remscale.data_specs.formula import IN_GROUP
 from remscale.data_specs.summaries import Accounts, wald_test
 from remscale.output.tables import TextTable, as_html, as_text, table_of
 
@@ -18,6 +19,16 @@ def evaluation_tables(summary: Mapping[str, Any]) -> list[TextTable]:
     counts = {name: value for name, value in summary.items() if name not in ("methods", "dated")}
     counts["split"] = counts.pop("split_as_written", counts["split"])
     return [table_of("Evaluation", "", counts), table_of("Held-out means ± standard errors", "", measures)]
+
+
+def _split_group(name: str) -> tuple[str, str]:
+    """Take the group out of a coefficient's name.
+
+    >>> _split_group("age | 1990s"), _split_group("missing(age | (missing))"), _split_group("year")
+    (('age', '1990s'), ('missing(age)', '(missing)'), ('year', ''))
+    """
+    term, _, group = name.partition(IN_GROUP)
+    return (f"{term})", group[:-1]) if group and term.startswith("missing(") else (term, group)
 
 
 class Summary(dict[str, Any]):
@@ -50,18 +61,40 @@ class Summary(dict[str, Any]):
     def coefficient_columns(self) -> dict[str, list[Any]]:
         rows = self.coefficient_rows()
         keys = next(iter(rows.values()), ("estimate", "se", "z", "p", "lower", "upper"))
-        return {"term": list(rows)} | {key: [row[key] for row in rows.values()] for key in keys}
+        names = {"term": list(rows)}
+        if self.get("groups"):
+            terms, groups = zip(*map(_split_group, rows), strict=True) if rows else ((), ())
+            names = {"term": list(terms), "group": list(groups)}
+        return names | {key: [row[key] for row in rows.values()] for key in keys}
+
+    def _by_group(self) -> dict[str, dict[str, str]]:
+        """Give each coefficient a column for each group, with the error that its test uses in brackets."""
+        table: dict[str, dict[str, str]] = {}
+        for name, row in self["coefficients"].items() if self.get("groups") else ():
+            term, group = _split_group(name)
+            if group and row["se"]:
+                table.setdefault(term, {})[group] = (
+                    f"{row['estimate']:.4g} ({max(row['se'], row['cluster_se'] or 0):.2g})"
+                )
+        return table
 
     def estimates(self) -> list[TextTable]:
         fit = {"kind": self["kind"], "log-likelihood": self.get("log_likelihood")}
         fit |= {"clustered by": self.get("clustered_by")} | (self.get("sampling") or {})
         sections = {
+            f"Events by {self.get('by')}": self.get("groups"),
+            "Coefficients by group": self._by_group(),
+            "Tests that the groups are equal": self.get("equality"),
             "Coefficients": self.coefficient_rows(),
             "Importance": self.get("importance"),
             "Gap to the fit on whole risk sets": self.get("gap"),
             "Missing values": self.get("missing"),
         }
-        tables = [table_of(caption, "term", rows) for caption, rows in sections.items() if rows]
+        tables = [
+            table_of(caption, "" if caption.startswith("Events") else "term", rows)
+            for caption, rows in sections.items()
+            if rows
+        ]
         return [
             table_of("Model", "", {name: value for name, value in fit.items() if value is not None}),
             *tables,

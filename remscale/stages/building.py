@@ -8,12 +8,13 @@ from pathlib import Path
 from remscale.data_specs.manifests import StoreManifest
 from remscale.data_specs.settings.applicability import refuse_embedding
 from remscale.data_specs.settings.data import SOURCE_KEYS
+from remscale.data_specs.settings.needs import Needs
 from remscale.data_specs.versions import READER_VERSIONS
 from remscale.pipeline.sources.fingerprints import are_same_sources, sources_have_changed
 from remscale.pipeline.sources.listing import expand, list_skipped, list_sources
 from remscale.pipeline.storage.folder import Folder, Snapshot, digest
 from remscale.stages.context import Context
-from remscale.stages.freshness import PILOT_INPUT, Digests, digest_files, digest_settings
+from remscale.stages.freshness import PILOT_INPUT, REACH_INPUT, TOPICS_INPUT, Digests, digest_files, digest_settings
 from remscale.stages.stage import Stage
 
 log = logging.getLogger(__name__)
@@ -32,15 +33,16 @@ class Ingest(Stage):
         return ()
 
     def setting_inputs(self, context: Context) -> Digests:
-        settings = context.settings
+        settings, needs = context.settings, Needs.of(context.settings)
         return digest_settings("data", settings.data, *SOURCE_KEYS) | {
             "[data] vectors": digest(settings.data.vectors is None),
-            "[sample] categories": digest(bool(settings.sample.categories)),
+            "[sample] categories": digest(needs.categories),
+            TOPICS_INPUT: digest(needs.topics),
             "[run] partition_events": digest(settings.run.partition_events),
         }
 
     def file_inputs(self, context: Context) -> Digests:
-        return digest_files(file.path for file in list_sources(context.settings.data))
+        return digest_files(file.path for file in list_sources(context.settings.data, Needs.of(context.settings)))
 
     def versions(self) -> list[int]:
         return [*super().versions(), *READER_VERSIONS.values()]
@@ -54,7 +56,7 @@ class Ingest(Stage):
             folder.root,
             context.resources,
             partition_events=settings.run.partition_events,
-            categories=bool(settings.sample.categories),
+            needs=Needs.of(settings),
             accept_losses=context.accept_losses,
             may_shrink=context.from_frames,
             key=key,
@@ -62,9 +64,9 @@ class Ingest(Stage):
 
     def announce(self, context: Context) -> None:
         data = context.settings.data
-        if names := [path.name for path in list_skipped(data)]:
+        if names := [path.name for path in list_skipped(data, Needs.of(context.settings))]:
             # A release has many tables that no study reads.
-            level = logging.INFO if data.is_patents else logging.WARNING
+            level = logging.INFO if data.is_bulk else logging.WARNING
             log.log(level, "Skipped among the sources, as no table that this study reads: %s", ", ".join(names))
 
     def may_stand_in(self, context: Context, committed: Snapshot, *, busy: bool, is_wanted: bool) -> bool:
@@ -104,7 +106,15 @@ class Embed(Stage):
         return digest_files(sorted(path for path in folder.rglob("*.*") if path.is_file() and ".git" not in path.parts))
 
     def stage_inputs(self, context: Context) -> Digests:
-        return {"the nodes": digest([partition.parts["nodes"] for partition in context.store.partitions])}
+        partitions, sample = context.store.partitions, context.settings.sample
+        reach = [sample, [partition.digest for partition in partitions]] if self._embeds_some(context) else None
+        return {"the nodes": digest([partition.parts["nodes"] for partition in partitions]), REACH_INPUT: digest(reach)}
+
+    def _embeds_some(self, context: Context) -> bool:
+        """Tell whether the study may leave some nodes out of all its risk sets, and needs no text of theirs."""
+        sample = context.settings.sample
+        is_narrow = sample.receiver_share < 1 or sample.classes or sample.end is not None
+        return bool(is_narrow) and context.settings.data.vectors is None and context.has_built_in_terms
 
     def versions(self) -> list[int]:
         return [*super().versions(), *READER_VERSIONS.values()]
@@ -114,9 +124,11 @@ class Embed(Stage):
         if data.vectors is None:
             from remscale.features.vectors.embedding import embed_texts
 
-            return embed_texts(
-                context.settings.embedding, context.store, folder.root, context.resources, key=key
-            ).snapshot
+            nodes = None
+            if self._embeds_some(context):
+                nodes = context.reached_from() < context.settings.sample.receiver_share
+            settings = context.settings.embedding
+            return embed_texts(settings, context.store, folder.root, context.resources, nodes=nodes, key=key).snapshot
         from remscale.features.vectors.own import own_vectors
 
         return own_vectors(
@@ -145,6 +157,8 @@ class Features(Stage):
         return digest_settings("sample", replace(sample, controls=sample.controls or 1)) | {
             "[model] terms": digest(context.statistics),
             "[model] cluster": digest(model.cluster_attributes),
+            "[model] by": digest(model.by),
+            "[model] breaks": digest(model.breaks),
             PILOT_INPUT: digest(from_model and [model.terms, model.kind == "linear", sample.controls]),
         }
 

@@ -16,10 +16,20 @@ from remscale.pipeline.resources import Resources
 from remscale.pipeline.storage.folder import Snapshot
 
 if TYPE_CHECKING:
+    from remscale.features.arrays import Floats
     from remscale.features.terms.reads import Reads
     from remscale.features.vectors.mapped import Vectors
     from remscale.pipeline.storage.event_store import EventStore
     from remscale.pipeline.storage.shards import Shards
+
+
+def spell_share(share: float) -> str:
+    """Write a share for people.
+
+    >>> spell_share(2**-10), spell_share(0.3)
+    ('1/1024', '30%')
+    """
+    return f"1/{1 / share:.0f}" if (1 / share).is_integer() else f"{100 * share:.3g}%"
 
 
 @dataclass(frozen=True)
@@ -76,13 +86,31 @@ class Context:
     def data_notes(self) -> list[str]:
         """What ingest noted, and any of the usual terms for patents that the files cannot supply."""
         data, notes = self.settings.data, list(self.store.manifest.notes)
-        if data.is_patents and not self.settings.model.terms and self.store.snapshot.version > 1:
+        if data.is_bulk and not self.settings.model.terms and self.store.snapshot.version > 1:
             usual = default_terms(data, self.model.kind, has_vectors=True, has_classes=True)
             lacking = [term for term in usual if term not in self.model.terms]
             notes += [
                 f"{term} is left out of the usual terms, since the files have no data for it." for term in lacking
             ]
+        if (share := self.settings.sample.receiver_share) < 1:
+            notes.append(
+                f"Only a seeded {spell_share(share)} of the nodes are at risk, and only their events are modelled."
+            )
         return notes
+
+    @property
+    def has_built_in_terms(self) -> bool:
+        """Whether no term is a user's own."""
+        from remscale.features.terms.reads import are_built_in
+
+        return are_built_in(self.statistics)
+
+    def reached_from(self) -> "Floats":
+        """Give each node the ``receiver_share`` above which the study reaches it."""
+        from remscale.features.history.history import History
+        from remscale.features.risk_sets.reach import reached_from
+
+        return reached_from(History.of(self.store, None, self.resources), self.settings.sample)
 
     def find_reads(self, statistics: Sequence[str], vectors: "Vectors | None") -> "Reads":
         """Find what these statistics read, besides the store."""

@@ -14,7 +14,9 @@ from remscale.pipeline.storage.folder import Snapshot, digest
 
 Digests = dict[str, str]  # of each thing that a stage reads, by a name for messages; those of settings start with "["
 
-PILOT_INPUT = "the model from which controls are drawn"  # results of remscale 0.1 have none, and stand in for any
+# Results of remscale 0.1 have none of these, and stand in for any.
+PILOT_INPUT, REACH_INPUT = "the model from which controls are drawn", "the texts that the study reaches"
+TOPICS_INPUT = "the people and places to read"
 
 
 def digest_settings(table: str, values: Any, *but: str) -> Digests:
@@ -40,7 +42,7 @@ def key_of(inputs: Digests) -> str:
 
 def list_changes(inputs: Digests, committed: Snapshot) -> list[str]:
     """Name the given inputs that differ from those of ``committed``. A key that it lacks was at its default."""
-    before = {PILOT_INPUT: inputs.get(PILOT_INPUT)} | _inputs_of(committed)
+    before = {name: inputs.get(name) for name in (PILOT_INPUT, REACH_INPUT, TOPICS_INPUT)} | _inputs_of(committed)
     return [
         f"{name} {'changed' if name in before else 'is new'}"
         for name in inputs

@@ -51,9 +51,7 @@ def network(request, tmp_path_factory):
     design = SamplingDesign(sampling=sampling, tables=tables)
     columns = TermColumns(TERMS, risk.history)
     shares = dict.fromkeys(Freeze(risk, columns, design, 0.0).components(), 1.0)
-    design = replace(
-        design, sampling=replace(sampling, shares=shares), affinities=affinities(risk.history, columns, design)
-    )
+    design = replace(design, sampling=replace(sampling, shares=shares), affinities=affinities(risk, columns, design))
     return stream, risk, design, np.array([int(name[1:]) for name in store.nodes("id").to_pylist()])
 
 
@@ -69,9 +67,7 @@ def test_each_component_draws_each_pair_as_often_as_it_says(network):
     freeze, reached = Freeze(risk, TermColumns(TERMS, risk.history), design, members.time[0] - 5), 0
     for name in design.sampling.shares:
         mixture = Mixture(freeze, {name: 1.0})
-        drawn = mixture.draw(
-            0, np.arange(n), np.zeros(n, int), members.sender[:1].repeat(n), members.time[:1].repeat(n)
-        )
+        drawn = mixture.draw(0, np.arange(n), np.zeros(n, int), members.take(np.zeros(n, int)))
         codes = pair_code(*drawn[:2])
         counts = (codes[:, None] == pair_code(*members[:2])).sum(axis=0)
         assert counts.sum() == risk.holds(drawn).sum(), name

@@ -130,14 +130,15 @@ def test_prediction_gives_the_best_of_the_senders_risk_set(tmp_path, setting, te
     )
     fit = fit_exact(store, None, stream.sample, Model(kind="cox", terms=names), ONE)
     sender = int(np.flatnonzero(np.isinf(stream.exit))[0])
-    found = predict(fit, store, None, stream.sample, names, sender=f"n{sender}", time=6.5, k=4)
+    found = predict(fit, store, None, stream.sample, names, senders=[f"n{sender}"], time=6.5, k=4)
     members = [r for s, r in stream.risk_set(sender, 6.5) if s == sender]
     scores = {f"n{r}": fit.estimate @ [stream.value(name, sender, r, 6.5) for name in names] for r in members}
     assert found["rank"].tolist() == [1, 2, 3, 4] and len(members) > 4
     assert_allclose(found["score"], sorted(scores.values(), reverse=True)[:4])
     assert_allclose(found["score"], [scores[receiver] for receiver in found["receiver"]])
+    assert_allclose(found["probability"], np.exp(found["score"]) / np.exp(list(scores.values())).sum())
     with pytest.raises(InputError, match="No node has the id"):
-        predict(fit, store, None, stream.sample, names, sender="nobody")
+        predict(fit, store, None, stream.sample, names, senders=["nobody"])
 
 
 def test_a_new_node_is_scored_like_a_known_one_with_its_vector_and_classes(tmp_path):
@@ -146,7 +147,7 @@ def test_a_new_node_is_scored_like_a_known_one_with_its_vector_and_classes(tmp_p
     vectors = stream.store_vectors(store, tmp_path)
     names = ("text_similarity", "class_jaccard", "vector_product", "receiver_year", "receiver.size", "broker")
     fit = fit_exact(store, vectors, stream.sample, Model(kind="cox", terms=names), ONE)
-    known = predict(fit, store, vectors, stream.sample, names, sender="n8", time=20.0, k=99)
+    known = predict(fit, store, vectors, stream.sample, names, senders=["n8"], time=20.0, k=99)
     new = predict(
         fit,
         store,

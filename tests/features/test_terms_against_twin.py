@@ -51,6 +51,8 @@ def test_other_terms_equal_their_definitions_for_cases_and_controls(tmp_path, se
 
 def test_the_twin_covers_every_built_in_term():
     covered = [*COUNTING, *OTHERS, "text_similarity", "vector_product", "receiver_references"]
+    # These have their twins in test_people_and_publications.py.
+    covered += ["same_assignee", "shared_inventor", "same_country", "same_state", "distance_km"]
     built_in = [name for name, entry in TERMS.items() if entry.make.__module__.startswith("remscale.")]
     assert [name for name in built_in if not any(term.startswith(name) for term in covered)] == []
 

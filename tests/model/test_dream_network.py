@@ -88,9 +88,9 @@ def test_the_loss_on_positions_is_that_of_the_natural_values(mixed):
 
 def test_the_adam_solver_recovers_every_part_with_no_spline(mixed, monkeypatch):
     shards, values, offset = mixed
-    banded = fit(shards, "dream", *MIXED, solver="adam", epochs=60)
+    banded = fit(shards, "dream", *MIXED, base={"g": "red"}, solver="adam", epochs=60)
     monkeypatch.setattr("remscale.model.solvers.fit_spline", None)
-    result = fit(shards, "dream", *MIXED, solver="adam", epochs=60, bands="none")
+    result = fit(shards, "dream", *MIXED, base={"g": "red"}, solver="adam", epochs=60, bands="none")
     assert_array_equal(result.table, banded.table)
     summary = result.summary()
     assert summary["convergence"]["adam_steps"] == 60 * 6

@@ -16,7 +16,9 @@ KINDS = ("linear", "spline")
 
 
 def test_coefficients_and_both_standard_errors_equal_coxph(tmp_path):
-    summary = fit(everything(tmp_path, 1500, parts=2)[0], "linear", "a", "b", "c", "g", "a:c").summary()
+    summary = fit(
+        everything(tmp_path, 1500, parts=2)[0], "linear", "a", "b", "c", "g", "a:c", base={"g": "red"}
+    ).summary()
     rows = list(csv.DictReader(Path(__file__).with_name("sampled_linear.csv").read_text().splitlines()[1:]))
     assert list(summary["coefficients"]) == ["a", "b", "missing(b)", "c", "g[green]", "g[$blue$]", "a:c"]
     for ours, theirs in zip(summary["coefficients"].values(), rows, strict=True):

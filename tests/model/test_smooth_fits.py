@@ -45,7 +45,7 @@ def plain(tmp_path_factory):
 @pytest.fixture(scope="module", params=KINDS)
 def mixed(request, tmp_path_factory):
     shards, values, offset = everything(tmp_path_factory.mktemp("mixed"), 30_000)
-    return fit(shards, request.param, *MIXED), values, offset
+    return fit(shards, request.param, *MIXED, base={"g": "red"}), values, offset
 
 
 def error(result, name, truth, x):

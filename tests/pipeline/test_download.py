@@ -11,6 +11,7 @@ import pytest
 
 from remscale import InputError, __version__
 from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.needs import Needs
 from remscale.pipeline.sources import transfer
 from remscale.pipeline.sources.download import ZENODO, download_patents
 
@@ -72,7 +73,9 @@ class Hosts:
         return 200, {}, json.dumps({"bulkDataProductBag": [product]}).encode()
 
     def storage(self, request):
-        body = (self.files | self.weeks)[request.path.split("?")[0][1:]]
+        body = (self.files | self.weeks).get(request.path.split("?")[0][1:])
+        if body is None:
+            return 404, {}, b""
         fault = self.faults.pop(0) if self.faults else None
         start = int(request.headers.get("Range", "bytes=0-")[6:-1]) if fault != "no ranges" else 0
         if fault == "expired":
@@ -96,10 +99,11 @@ def hosts(monkeypatch):
         server.server_close()
 
 
-def download(hosts, folder):
+def download(hosts, folder, *needs):
     hosts.requests.clear()
     download_patents(
         Data(format="patentsview", source=folder, updates=folder / "weekly"),
+        *needs,
         zenodo_url=hosts.cdn,
         portal_url=hosts.api,
     )
@@ -128,7 +132,7 @@ def test_retries_are_capped_and_a_later_run_resumes(hosts, tmp_path):
     assert not list(tmp_path.glob("*.zip"))
     hosts.faults = []
     assert download(hosts, tmp_path) == hosts.files
-    assert [headers["Range"] for *_, headers in hosts.requests] == ["bytes=5000-", None, None]
+    assert [headers["Range"] for *_, headers in hosts.requests] == ["bytes=5000-", *[None] * 5]
 
 
 def test_a_download_names_itself_and_goes_on_while_it_makes_progress(hosts, tmp_path):
@@ -194,3 +198,16 @@ def test_a_wrong_key_is_not_retried_or_quoted(hosts, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="refused the key") as caught:
         download(hosts, tmp_path)
     assert len(hosts.requests) == 1 and "mistyped" not in str(caught.value)
+
+
+@pytest.mark.parametrize("key", ["", KEY])
+def test_publications_come_if_they_are_offered_and_people_if_the_terms_need_them(hosts, tmp_path, monkeypatch, key):
+    monkeypatch.setenv("USPTO_API_KEY", key)
+    usual = {*hosts.files, "g_us_application_citation.tsv.zip"}
+    hosts.files |= {
+        f"{name}.tsv.zip": zipped(name) for name in ("g_us_application_citation", "g_assignee_disambiguated")
+    }
+    assert download(hosts, tmp_path).keys() == usual
+    assert download(hosts, tmp_path, Needs(topics=("assignees",))) == hosts.files
+    with pytest.raises(InputError, match="g_wipo_technology"):
+        download(hosts, tmp_path, Needs(topics=("fields",)))

@@ -263,7 +263,7 @@ def test_xml_skips_other_documents_and_never_loads_an_entity(tmp_path):
         return stored(tmp_path / "ipg150407.xml", format="uspto-xml")
 
     found = read("<i>b</i>")
-    assert (len(found["events"]), found["set_aside"]) == (1, {})
+    assert (len(found["events"]), found["set_aside"]) == (1, {"duplicate": 1, "publication_not_granted": 1})
     assert found["nodes"]["5000001"]["text_key"] == found["nodes"]["9000000"]["text_key"]
     assert read("&x;")["nodes"]["9000000"]["text_key"] != read("secret")["nodes"]["9000000"]["text_key"]
     (tmp_path / "ipg150407.xml").write_text(old + new[:-30])

@@ -235,7 +235,7 @@ def test_missing_never_matches_missing_and_sets_are_no_single_values(release):
 
 
 def test_attributes_that_match_few_patents_are_refused(release):
-    with pytest.raises(InputError, match="only 1 of its 12 ids are among the 12 patents"):
+    with pytest.raises(InputError, match="only 1 of its 12 ids are among the 12 nodes"):
         stored(release, format="patentsview", nodes=pd.DataFrame({"id": [1, *range(101, 112)], "x": 1}))
 
 

@@ -13,7 +13,7 @@ from distributed import Client
 from studies import exported, write_study
 
 from remscale import InputError, Study
-from remscale.features.synth.release import synth
+from remscale.features.synth.writing import synth
 
 
 def wait_for(condition):
@@ -30,6 +30,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_rows_of_a_local_run(tmp_path, t
         format="patentsview",
         source="data",
         partition_events=200,
+        kind="linear",
+        controls=4,
         embedding={"model": tiny_model, "cache": "cache"},
     )
     contact = tmp_path / "scheduler.json"

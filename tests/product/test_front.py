@@ -17,7 +17,7 @@ from studies import remscale as command
 
 import remscale
 from remscale import InputError, Study
-from remscale.features.synth.release import synth
+from remscale.features.synth.writing import synth
 
 HOSTILE = "<script>alert('$x$')</script>"
 
@@ -68,7 +68,14 @@ def test_pandas_polars_arrow_and_shuffled_tables_agree(mail):
 @pytest.mark.parametrize("kind", ["spline", "cox"])
 def test_scores_take_names_of_levels_and_arrays_of_any_shape(mail, kind):
     nodes = pd.DataFrame({"id": sorted(set(mail.sender)), "team": ["HR", "IT", "Law"] * 10})
-    result = remscale.fit(mail, ["receiver.team", "any(reciprocity)"], kind=kind, nodes=nodes, network="repeated")
+    result = remscale.fit(
+        mail,
+        ["receiver.team", "any(reciprocity)"],
+        kind=kind,
+        nodes=nodes,
+        network="repeated",
+        base={"receiver.team": "HR"},
+    )
     table = result.coefficients().set_index("term")
     scores = result.score({"receiver.team": [["HR"], ["Law"]], "any(reciprocity)": [0, 1]})
     assert scores[1, 0] - scores[0, 0] == pytest.approx(table.estimate["receiver.team[Law]"])

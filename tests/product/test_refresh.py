@@ -15,8 +15,9 @@ from studies import contents, exported, shard_files, write_study
 from benchmarks.weekly import write_week
 from remscale import InputError, Study
 from remscale.data_specs.patents import PATENT_TERMS
-from remscale.features.synth.release import Release, synth
+from remscale.features.synth.release import Release
 from remscale.features.synth.world import N_WEEKS, draw_world
+from remscale.features.synth.writing import synth
 from remscale.pipeline.storage.shards import Shards
 
 
@@ -99,7 +100,7 @@ class Office:
             self.publish()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_sequence_of_patent_changes_equals_a_rebuild(tmp_path, tiny_model, seed):
     office = Office(tmp_path / "data", seed)
     keys = {
@@ -108,6 +109,7 @@ def test_any_sequence_of_patent_changes_equals_a_rebuild(tmp_path, tiny_model, s
         "updates": "data/weekly",
         "partition_events": 300,
         "controls": 2,
+        **[{"kind": "linear"}, {"proposal": "uniform"}][seed],
     }
     study = Study.open(write_study(tmp_path / "s.toml", **keys, embedding={"model": tiny_model}))
     study.run("features")
@@ -154,6 +156,7 @@ def test_any_sequence_of_changes_to_a_folder_of_events_equals_a_rebuild(tmp_path
             infer_entry=kind == "first-contact",
             terms=terms,
             partition_events=25,
+            kind="linear",
         )
     )
     for step, kind in enumerate(["none", *rng.sample(["file", "file", "append", "late", "delete", "drop"], 6)]):

@@ -21,8 +21,9 @@ from studies import exported, remscale, write_study
 from remscale import Study
 from remscale.data_specs.patents import PATENT_TERMS
 from remscale.data_specs.versions import FORMAT_VERSIONS
-from remscale.features.synth.release import Release, synth
+from remscale.features.synth.release import Release
 from remscale.features.synth.world import N_WEEKS, draw_world
+from remscale.features.synth.writing import synth
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.database import connect
 from remscale.pipeline.storage.folder import Folder
@@ -42,11 +43,11 @@ def run_child(path, stage=None, delay=0):
     """Run a study in a child, killed ``delay`` seconds into ``stage``. Give its exit code and each stage's time."""
     context = multiprocessing.get_context("forkserver")
     modules = [
-        "pipeline.ingest",
-        "features.embedding",
-        "features.build",
-        "model.sampled",
-        "model.effect_plots",
+        "study",
+        "pipeline.ingest.update",
+        "features.vectors.embedding",
+        "model.pilot.rounds",
+        "model.plots.effects",
     ]
     context.set_forkserver_preload(
         ["sentence_transformers", "pandas", "pytest", "dask.threaded", *(f"remscale.{m}" for m in modules)]
@@ -77,7 +78,7 @@ def assert_committed_state_is_whole(out):
 
 def test_a_kill_at_any_moment_loses_nothing(tmp_path, tiny_model):
     release, rng = Release(draw_world(8000, 0)), random.Random(0)
-    keys = {"format": "patentsview", "source": "data", "partition_events": 800, "kind": "spline"}
+    keys = {"format": "patentsview", "source": "data", "partition_events": 800, "kind": "linear"}
     path = write_study(tmp_path / "s.toml", **keys, embedding={"model": tiny_model, "cache": "s.out/cache"})
     study, phases, expected, seconds = Study.open(path), {"build": N_WEEKS - 200, "refresh": N_WEEKS}, {}, {}
     for phase, weeks in phases.items():

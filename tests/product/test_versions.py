@@ -38,6 +38,16 @@ TABLES = {
     "pv/g_patent_abstract.tsv": 'patent_id\tpatent_abstract\n5000001\t"A 2"" pipe &amp; b"\n9000000\tNULL\n',
     "pv/g_ipc_at_issue.tsv": "patent_id\tsection\tipc_class\tsubclass\n5000001\tg\t6\tf\n9000000\tK\t06\tF\n",
     "pv/g_cpc_current.tsv": "patent_id\tcpc_group\n5000001\tY02E10/50\n",
+    "pv/g_application.tsv": "patent_id\tfiling_date\n9000000\t2012-01-02\n5000001\t1074-01-00\n",
+    "pv/g_us_application_citation.tsv": "patent_id\tcitation_document_number\tcitation_category\n9000000\t2013/123456\t\n9000000\tx\t\n",
+    "pv/pg_granted_pgpubs_crosswalk.tsv": "pgpub_id\tpatent_id\tcurrent_patent_id_flag\n20130123456\t9000000\tTRUE\n",
+    "pv/pg_published_application.tsv": "pgpub_id\tpublished_date\n20130123456\t2013-07-04\n",
+    "pv/g_assignee_disambiguated.tsv": "patent_id\tassignee_sequence\tassignee_id\tassignee_type\n5000001\t0\ta\t2.0\n",
+    "pv/g_inventor_disambiguated.tsv": "patent_id\tinventor_sequence\tinventor_id\tlocation_id\n5000001\t0\ta;b\tx\n",
+    "pv/g_location_disambiguated.tsv": "location_id\tdisambig_state\tdisambig_country\tlatitude\tlongitude\nx\tkh\tNA\t-22.5\t17\n",
+    "pv/g_wipo_technology.tsv": "patent_id\twipo_field_sequence\twipo_sector_title\twipo_field_title\n5000001\t0\tInstruments\tOptics\n",
+    "oa/works/a.jsonl": '{"id": "W1", "publication_date": "2001-01-01", "referenced_works": ["W3"], "abstract_inverted_index": {"b": [1], "a": [0]}}\n',
+    "oa/merged_ids/works/a.csv": "merge_date,id,merge_into_id\n2024-01-01,W3,W2\n",
     "fp/grant_grant.csv": 'patnum,pubdate,ipc,abstract\nre300015,19790522,g06f015//00,"a\nb"\n5000001,19910319,1402,\n',
     "fp/grant_cite.csv": "src,dst\n5000001,re30001\n5000001,2014\n",
     "fp/grant_ipc.csv": "patnum,ipc\n5000001,G06F017//00\n",
@@ -62,7 +72,13 @@ STUDIES = {
     },
     "rows.csv": {"format": "case-control"},
     "pv": {"format": "patentsview", "nodes": "owners.csv", "categories": ["applicant"]},
-    "pv/": {"format": "patentsview", "class_scheme": "cpc"},
+    "pv/": {
+        "format": "patentsview",
+        "class_scheme": "cpc",
+        "clock": "filing",
+        "terms": ["same_assignee", "shared_inventor", "same_state", "same(field)"],
+    },
+    "oa": {"format": "openalex", "cite_same_year": True, "terms": ["overlap(authors)"]},
     "fp": {"format": "fastpat", "types": ["utility", "reissue"]},
     "nber": {"format": "nber"},
     "xml": {"format": "uspto-xml", "categories": ["examiner"]},
@@ -95,7 +111,7 @@ def assert_as_recorded(name, version, output, tolerance=1e-9):
 def test_each_reader_and_ingest_give_what_their_versions_gave(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, text in TABLES.items():
-        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
     staged, stores = {}, {}
     for source, keys in STUDIES.items():

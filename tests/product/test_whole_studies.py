@@ -10,8 +10,8 @@ from studies import REAL, exported, needs_real_data
 import remscale
 from remscale import Study
 from remscale.data_specs.settings.sample import Sample
-from remscale.features.synth.release import synth
 from remscale.features.synth.world import PLANTED
+from remscale.features.synth.writing import synth
 
 
 def test_dream_recovers_the_planted_effects(tmp_path):

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.schemas import MISSING_WORDS, canonical
+from remscale.data_specs.formula import canonical
+from remscale.data_specs.schemas import MISSING_WORDS
 from remscale.pipeline.readers.findings import Findings
 from remscale.pipeline.readers.staged import Request
 from remscale.pipeline.runtime.database import Database

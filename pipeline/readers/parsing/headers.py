@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.schemas import canonical
+from remscale.data_specs.formula import canonical
 
 HEAD_ROWS = 100  # in which the header is looked for
 Row = Sequence[object]

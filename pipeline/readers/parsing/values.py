@@ -1,7 +1,8 @@
 """The one rule by which a column of any table becomes numbers, times or an attribute."""
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.schemas import ATTRIBUTE, canonical
+from remscale.data_specs.formula import canonical
+from remscale.data_specs.schemas import ATTRIBUTE
 from remscale.pipeline.readers.parsing import readings
 from remscale.pipeline.readers.parsing.cells import SAMPLED_CELLS, Cells
 from remscale.pipeline.readers.parsing.readings import Reading

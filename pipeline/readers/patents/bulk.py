@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from remscale.data_specs.formula import canonical
 from remscale.data_specs.limits import MAX_LINE_BYTES
-from remscale.data_specs.schemas import canonical
 from remscale.pipeline.readers.findings import Findings
 from remscale.pipeline.readers.parsing.cells import Cells
 from remscale.pipeline.readers.parsing.headers import Wanted

@@ -29,6 +29,15 @@ _CATEGORY = """
               WHEN category ILIKE 'imported%' THEN 'imported' END END"""
 
 
+def _days(day: str) -> str:
+    return f"CASE WHEN {day} BETWEEN '1790-01-01' AND '2199-12-31' THEN {day} - DATE '1970-01-01' END"
+
+
+def dates_sql(rows: str, key: str) -> str:
+    """Select ``key``, an expression with its name, and the time of the column ``date``."""
+    return f"SELECT {key}, ({_days('day')})::DOUBLE AS time FROM (SELECT *, {_ISSUED_DATE} AS day FROM {rows})"
+
+
 def grants_sql(
     rows: str, *, raw_id: str = "id", date: str = _ISSUED_DATE, kind: str = "NULL", withdrawn: str = "NULL"
 ) -> str:
@@ -36,7 +45,7 @@ def grants_sql(
     return nodes_sql(
         f"(SELECT *, {date} AS day FROM {rows})",
         raw_id=raw_id,
-        time="CASE WHEN day BETWEEN '1790-01-01' AND '2199-12-31' THEN day - DATE '1970-01-01' END",
+        time=_days("day"),
         kind=f"""CASE WHEN {kind} = 'utility' THEN 'utility'
                       WHEN tidy({kind}) IN {MISSING_SQL} THEN {_TYPE_OF_KEY}
                       ELSE lower(tidy({kind})) END""",
@@ -46,8 +55,18 @@ def grants_sql(
 
 def citations_sql(rows: str, request: Request, *, sender: str = "citing", application: str = "false") -> str:
     """Select citations from the columns ``citing``, ``cited`` and ``category``."""
-    extra = {"category": _CATEGORY} if request.categories else {}
+    extra = {"category": _CATEGORY} if request.needs.categories else {}
     return events_sql(keyed_sql(rows, sender, "cited"), {"published_application": application}, extra)
+
+
+def publication_citations_sql(rows: str, request: Request) -> str:
+    """Do the same where ``cited`` is a pre-grant publication."""
+    keyed = f"""(
+        SELECT *, spare_text(sender_key, citing) AS sender_text, spare_text(receiver_key, cited) AS receiver_text
+        FROM (SELECT *, quick_key(citing, try_cast(citing AS INTEGER)) AS sender_key,
+                     publication_key(cited) AS receiver_key FROM {rows}))"""
+    extra = {"category": _CATEGORY} if request.needs.categories else {}
+    return events_sql(keyed, {"published_application": str(not request.publications)}, extra)
 
 
 def classes_sql(rows: str, request: Request, *, raw_id: str = "id") -> str:
@@ -85,7 +104,7 @@ def abstracts_sql(rows: str, *, raw_id: str = "id") -> str:
     return texts_sql(rows, key=f"id_key({raw_id})", text=text)
 
 
-def _with_issued_dates(database: Database, table: Bulk, request: Request) -> str:
+def with_issued_dates(database: Database, table: Bulk, request: Request) -> str:
     """Put back the dates that a spreadsheet has saved in another spelling. A quick attempt fails at the first."""
     table.findings.dated = True
     table.findings.acted |= {"date_format", "first_year"}
@@ -107,7 +126,7 @@ def read_patentsview_patents(database: Database, path: Path, request: Request) -
     for table in open_bulk(
         database, path, request, required, optional | _abstract(request, "patent_abstract abstract")
     ):
-        queries = {"nodes": grants_sql(_with_issued_dates(database, table, request), kind="kind", withdrawn="flag")}
+        queries = {"nodes": grants_sql(with_issued_dates(database, table, request), kind="kind", withdrawn="flag")}
         if "abstract" in table.present:
             queries["texts"] = abstracts_sql(table.rows)
         yield table.staged(queries)
@@ -124,12 +143,22 @@ def read_patentsview_abstracts(database: Database, path: Path, request: Request)
 
 def read_citations(database: Database, path: Path, request: Request) -> Iterator[Staged]:
     """Read PatentsView's citations, or NBER's."""
-    required = {"citing": "patent_id citing", "cited": "citation_patent_id citation_id cited"}
-    optional = {"category": "citation_category category"} if request.categories else {}
-    for table in open_bulk(database, path, request, required, optional):
-        if optional.keys() - table.present:
-            raise InputError("it has no column citation_category. Remove `categories` from [sample].")
+    for table in open_citations(database, path, request, "citation_patent_id citation_id cited"):
         yield table.staged({"events": citations_sql(table.rows, request)})
+
+
+def open_citations(database: Database, path: Path, request: Request, cited: str) -> Iterator[Bulk]:
+    """Open a table of citations, whose cited end has one of these names."""
+    optional = {"category": "citation_category category"} if request.needs.categories else {}
+    for table in open_bulk(database, path, request, {"citing": "patent_id citing", "cited": cited}, optional):
+        if optional.keys() - table.present:
+            raise InputError("it has no column citation_category. Remove whatever uses categories from the study.")
+        yield table
+
+
+def read_patentsview_filings(database: Database, path: Path, request: Request) -> Iterator[Staged]:
+    for table in open_bulk(database, path, request, {"patent": "patent_id", "date": "filing_date date"}):
+        yield table.staged({"filings": dates_sql(with_issued_dates(database, table, request), "id_key(patent) AS key")})
 
 
 def read_patentsview_ipc(database: Database, path: Path, request: Request) -> Iterator[Staged]:
@@ -154,13 +183,16 @@ def _without_check_digit(raw: str) -> str:
 
 def read_fastpat_patents(database: Database, path: Path, request: Request) -> Iterator[Staged]:
     own, optional = _without_check_digit("id"), {"code": "ipc"} | _abstract(request, "abstract")
-    for table in open_bulk(database, path, request, {"id": "patnum", "date": "pubdate"}, optional):
+    filed = {"filed": "appdate"} if request.data.clock == "filing" else {}
+    for table in open_bulk(database, path, request, {"id": "patnum", "date": "pubdate"} | filed, optional):
         queries = {
-            "nodes": grants_sql(_with_issued_dates(database, table, request), raw_id=own),
+            "nodes": grants_sql(with_issued_dates(database, table, request), raw_id=own),
             "classes": classes_sql(split_symbols(table.rows), request, raw_id=own),
         }
         if "abstract" in table.present:
             queries["texts"] = abstracts_sql(table.rows, raw_id=own)
+        if filed:
+            queries["filings"] = dates_sql(f"(SELECT id, filed AS date FROM {table.rows})", f"id_key({own}) AS key")
         yield table.staged(queries)
 
 

@@ -27,6 +27,9 @@ _CLASS_PATHS = {
 _TABLES = {
     "grants": ("id", "date"),
     "citations": ("citing", "cited", "category"),
+    "cited_publications": ("citing", "cited", "category"),
+    "published": ("id", "publication", "date"),
+    "filed": ("id", "date"),
     "codes": ("id", "code"),
     "abstracts": ("id", "abstract"),
 }
@@ -82,14 +85,17 @@ def _collect(grant: Any, scheme: str, rows: ParsedRows) -> None:
         raise ValueError("it has no publication reference")
     number = own.findtext("doc-number")
     rows["grants"].append((number, own.findtext("date")))
+    rows["filed"].append((number, front.findtext("application-reference/document-id/date")))
+    for earlier in front.iterfind("us-related-documents/related-publication/document-id"):
+        rows["published"].append((number, earlier.findtext("doc-number"), earlier.findtext("date")))
     for cited in front.iterchildren("references-cited", "us-references-cited"):
         for patent in cited.iter("patcit"):
             fields = {field.tag: field.text for field in patent[0]} if len(patent) else {}
             target = fields.get("doc-number")
-            # PatentsView keeps foreign patents and published applications out of this table, and so do we.
-            if fields.get("country") == "US" and not _APPLICATION.fullmatch(target or ""):
+            if fields.get("country") == "US":  # foreign patents are no references, as in PatentsView
                 category = next(patent.itersiblings("category"), None)
-                rows["citations"].append((number, target, None if category is None else category.text))
+                table = "cited_publications" if _APPLICATION.fullmatch(target or "") else "citations"
+                rows[table].append((number, target, None if category is None else category.text))
     for code in front.iterfind(_CLASS_PATHS[scheme]):
         section, digits, letter, group = (
             code.findtext(tag, "").strip() for tag in ("section", "class", "subclass", "main-group")
@@ -125,9 +131,16 @@ def read_weekly_xml(database: Database, path: Path, request: Request) -> Iterato
         database.register(table, pa.table(columns, names))
     queries = {
         "nodes": patents.grants_sql("grants"),
-        "events": patents.citations_sql("citations", request),
+        "events": f"""{patents.citations_sql("citations", request)}
+                      UNION ALL {patents.publication_citations_sql("cited_publications", request)}""",
         "classes": patents.classes_sql(patents.split_symbols("codes"), request),
     }
+    if request.publications:
+        alias = "publication_key(publication) AS alias"
+        queries["aliases"] = f"SELECT {alias}, id_key(id) AS key, true AS is_current FROM published"
+        queries["publications"] = patents.dates_sql("published", alias)
+    if request.data.clock == "filing":
+        queries["filings"] = patents.dates_sql("filed", "id_key(id) AS key")
     if request.texts:
         queries["texts"] = texts_sql("abstracts", key="id_key(id)", text="abstract")
     yield Staged(queries, findings)

@@ -19,6 +19,8 @@ from remscale.pipeline.readers.parsing.values import read_attribute, read_time
 from remscale.pipeline.readers.staged import Request, Staged, nodes_sql, texts_sql
 from remscale.pipeline.runtime.database import Database
 
+_LISTED = ("entry", "exit", "text", "classes")  # only by the table that lists the nodes
+
 
 def _normal_id(raw: str) -> str:
     return f"id_of(id_key({raw}), tidy_id({raw}))"
@@ -31,35 +33,40 @@ def _attributes(cells: Cells, *roles: str, spelt: bool = True) -> str:
     return "".join(f", {read_attribute(cells, column, cells.names[column], spelt=spelt)}" for column in others)
 
 
+def _identify(cells: Cells) -> tuple[str, str, str, list[str]]:
+    """Give each node's raw id, key and mode, and the roles of the columns that say so."""
+    (raw,) = read_ids(cells, "id")
+    if not cells.request.data.two_mode:
+        return raw, f"id_key({raw})", str(SENDS | RECEIVES), ["id"]
+    side = required_column(cells, "mode")
+    role = f"lower(tidy({cells.text(side)}))"
+    cells.refuse(side, f"{role} NOT IN ('sender', 'receiver')", "is neither 'sender' nor 'receiver'")
+    key = f"CASE WHEN {role} = 'sender' THEN id_key({raw}) ELSE {receiver_key_sql(raw)} END"
+    return raw, key, f"CASE WHEN {role} = 'sender' THEN {SENDS} ELSE {RECEIVES} END", ["id", "mode"]
+
+
 def read_nodes(database: Database, path: Path, request: Request) -> Iterator[Staged]:
     with open_cells(database, path, request, [spellings(request, "id")]) as cells:
-        (raw,) = read_ids(cells, "id")
-        key, mode, used = f"id_key({raw})", str(SENDS | RECEIVES), ["id", "entry", "exit", "text", "classes"]
-        if request.data.two_mode:
-            side = required_column(cells, "mode")
-            role = f"lower(tidy({cells.text(side)}))"
-            cells.refuse(side, f"{role} NOT IN ('sender', 'receiver')", "is neither 'sender' nor 'receiver'")
-            key = f"CASE WHEN {role} = 'sender' THEN {key} ELSE {receiver_key_sql(raw)} END"
-            mode = f"CASE WHEN {role} = 'sender' THEN {SENDS} ELSE {RECEIVES} END"
-            used.append("mode")
-        entry, exit = (read_time(cells, c) if (c := optional_column(cells, end)) else "NULL" for end in used[1:3])
+        raw, key, mode, used = _identify(cells)
+        entry, exit = (read_time(cells, c) if (c := optional_column(cells, end)) else "NULL" for end in _LISTED[:2])
         queries = {"nodes": nodes_sql("cells", raw_id=raw, key=key, time=entry, exit=exit, mode=mode)}
         if column := optional_column(cells, "classes"):
             queries["classes"] = f"SELECT {key} AS key, unnest({cells.members(column, ';')}) AS class FROM cells"
         if (column := optional_column(cells, "text")) and request.texts:
             queries["texts"] = texts_sql("cells", key=key, text=cells.text(column))
-        if attributes := _attributes(cells, *used):
+        if attributes := _attributes(cells, *used, *_LISTED):
             queries["attributes"] = f"SELECT {key} AS key {attributes} FROM cells"
         yield Staged(queries, cells.findings)
 
 
 def read_attributes(database: Database, path: Path, request: Request) -> Iterator[Staged]:
-    """Read attributes to be joined onto patents. A patent may have several rows."""
+    """Read attributes to be joined onto the nodes. A node may have several rows."""
+    home = "the source's files" if request.data.is_bulk else "the first table of nodes"
     with open_cells(database, path, request, [spellings(request, "id")]) as cells:
-        for role in ("entry", "exit", "text", "classes"):
-            refuse_column(cells, role, "a patent's dates, text and classes come from the patent files")
-        (raw,) = read_ids(cells, "id")
-        sql = f"SELECT id_key({raw}) AS key {_attributes(cells, 'id')} FROM cells"
+        for role in _LISTED:
+            refuse_column(cells, role, f"a node's dates, text and classes come from {home}")
+        _, key, _, used = _identify(cells)
+        sql = f"SELECT {key} AS key {_attributes(cells, *used)} FROM cells"
         yield Staged({"attributes": sql}, cells.findings)
 
 
