@@ -64,6 +64,9 @@ class _WithNode(StoredNodes):
             own = max(self._time, stored[-1].as_py())
         return pa.chunked_array([*stored.chunks, pa.array([own], stored.type)])
 
+    def references(self) -> Nodes:
+        return np.append(super().references(), np.int32(0))
+
     def _read_sets(self, name: str) -> Sets:
         stored, own = super()._read_sets(name), self._classes if name == "classes" else []
         levels = pa.concat_arrays([stored.levels, pa.array(own, pa.string())]).unique() if own else stored.levels

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +36,7 @@ class NodeTable(ABC):
     def sets(self, name: str) -> Sets:
         """Give ``classes``, or an attribute split on ``;``."""
         self.require_sound("nodes", canonical(name))
-        return self._memo.keep(("sets", name), lambda: _require_split(name, self._read_sets(name)))
+        return self._memo.keep(("sets", name), lambda: _checked_sets(name, self._read_sets(name)))
 
     def side_table(self, name: str) -> pa.Table | None:
         """Give ``pairs`` or ``changes`` as ``EventStore.side_table`` does, if there is one."""
@@ -96,7 +97,7 @@ class NodesInMemory(NodeTable):
         return self._columns[name]
 
 
-def _require_split(name: str, sets: Sets) -> Sets:
+def _checked_sets(name: str, sets: Sets) -> Sets:
     """Refuse sets that were written with another separator: most members that have it are made of other members."""
     for sign in ",| .":  # 1,2 has been read as the number 1.2
         joined = sets.levels.filter(pc.match_substring(sets.levels, sign))
@@ -110,4 +111,5 @@ def _require_split(name: str, sets: Sets) -> Sets:
                 f"{name!r} has values such as {lists[0].as_py()!r}, which seem to be sets. "
                 "Separate their members by ';'."
             )
-    return sets
+    # Only classes are ever asked for by name, and the names of inventors would take 100 MB.
+    return sets if name == "classes" else replace(sets, levels=pa.nulls(len(sets.levels)))

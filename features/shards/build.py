@@ -74,10 +74,7 @@ def build_shards(
     grouped = {name: _write_groups(job, name) for name in settings.cluster_attributes}
     plans, columns, tallies = _write_missing(job)
     # A fit that follows in this process counts on the whole memory setting.
-    free_histories(store)
-    if vectors:
-        vectors.unmap()
-    pa.default_memory_pool().release_unused()
+    free_histories(store, vectors)
 
     parts = [_require(folder, plan.name) for plan in plans]
     references = [_require(folder, plan.reference) for plan in plans if plan.reference]
@@ -110,10 +107,13 @@ def build_shards(
     )
 
 
-def free_histories(store: EventStore) -> None:
-    """Give back the memory of a large store's histories that are no longer used, but that cycles keep alive."""
+def free_histories(store: EventStore, vectors: "Vectors | None") -> None:
+    """Give back the memory of histories that are no longer used, which cycles keep alive, and of the vectors."""
     if store.n_events + store.n_nodes > _LARGE_STORE:
         gc.collect()
+    if vectors:
+        vectors.unmap()
+    pa.default_memory_pool().release_unused()
 
 
 def _write_groups(job: ShardJob, attribute: str) -> Part:

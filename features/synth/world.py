@@ -155,8 +155,9 @@ def draw_world(
                     rates_so_far[people.treated[patent]] *= np.exp(POLICY_EFFECT)
             senders, newcomers = (order[bounds[now] : bounds[now + 1]] for bounds, order in (citing, entering))
             if senders.size or newcomers.size:
+                n_granted = int(week.searchsorted(np.int16(now)))
                 synth_kernels.cite(
-                    now, senders, newcomers, int(np.searchsorted(week, now)), seed, TOPIC_SHARE, status, topic, entry,
+                    now, senders, newcomers, n_granted, seed, TOPIC_SHARE, status, topic, entry,
                     offsets, world.cited, world.flaw, layout, state, counts, rates,
                     dice, week, FIRST_CATEGORY_WEEK, *links, slopes,
                 )  # fmt: skip

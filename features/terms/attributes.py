@@ -17,13 +17,15 @@ from remscale.features.terms.hints import Alike, Hint, Listed, Near
 from remscale.pipeline.storage.event_store import Sets
 
 
-def _encode(column: pa.ChunkedArray, time: Floats) -> tuple[Floats, tuple[str, ...] | None]:
+def _encode(column: pa.ChunkedArray, time: Floats) -> tuple[Values, tuple[str, ...] | None]:
     """Turn text into positions among its levels, which are in order of first appearance in time."""
     if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
         values = column.cast(pa.float64()).to_numpy()
         return np.where(np.isinf(values), np.nan, values), None
-    levels = column.take(np.argsort(time, kind="stable")).drop_null().unique()
-    return pc.index_in(column, levels).cast(pa.float64()).to_numpy(), tuple(levels.to_pylist())
+    in_order = column if (time[1:] >= time[:-1]).all() else column.take(np.argsort(time, kind="stable"))
+    levels = in_order.unique().drop_null()
+    exact = pa.float32() if len(levels) <= 2**24 else pa.float64()
+    return pc.index_in(column, levels).cast(exact).to_numpy(), tuple(levels.to_pylist())
 
 
 def number_values(values: Values) -> Nodes:
@@ -131,7 +133,6 @@ class OwnAttribute(_OnAttribute):
 
 
 @term("same")
-@term("same_country", "country")
 class Same(_OnAttribute):
     _as_codes = True
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.schemas import CITING_TIME
 from remscale.features.arrays import Floats, Ints, Nodes, Values, offsets_of
 from remscale.features.calendar import years_of
 from remscale.features.history.history import History
@@ -66,35 +67,34 @@ class ReceiverReferences(Term):
         super().__init__(history)
         if history.facts.network != "citation":
             raise InputError('this needs network = "citation". Use receiver_outdegree.')
-        self._listed = history.keep("timed references", self._timed)
-        self._counts = None if self._listed else history.nodes.references()
+        # Nearly always a node lists all its references at one time, which may come after its entry.
+        self._listed_at = None
+        if history.facts.cites_apart or history.facts.cite_same_time:
+            self._listed_at = history.node_array(CITING_TIME if history.facts.cites_apart else "time")
+        self._running = None if history.facts.cites_apart else history.keep("timed references", self._timed)
+        self._counts = history.nodes.references()
 
     def _timed(self) -> tuple[Ints, Floats, Ints] | None:
-        """Give each node's run, and the times and running total of all references; None if all are past on arrival."""
-        history = self.history
-        if (table := history.nodes.timed_references()) is not None:
-            node, count, time = (np.array(column) for column in table.columns)
-        elif history.facts.cite_same_time:
-            count = history.nodes.references()
-            node, time = np.arange(count.size), history.entry[: count.size]
-        else:
+        """Give each node's run, and the times and running total of all references, if they have times of their own."""
+        if (table := self.history.nodes.timed_references()) is None:
             return None
-        return offsets_of(np.bincount(node, minlength=history.n_nodes)), time, offsets_of(count)
+        node, count, time = (np.array(column) for column in table.columns)
+        return offsets_of(np.bincount(node, minlength=self.history.n_nodes)), time, offsets_of(count)
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
-        if self._counts is not None:
-            return self._counts[receiver]
+        if not self._running:
+            counts = self._counts[receiver]
+            return counts if self._listed_at is None else np.where(self._listed_at[receiver] < time, counts, 0)
         from remscale.features.grouping import count_below
 
-        assert self._listed
-        offsets, times, totals = self._listed
+        offsets, times, totals = self._running
         first = offsets[receiver]
         return totals[first + count_below(offsets, times, receiver, time)] - totals[first]
 
     def changes(self, times: Floats) -> Changes:
-        if not self._listed:
-            return Changes.join()
-        offsets, listed_at, _ = self._listed
+        if not self._running:
+            return Changes.join() if self._listed_at is None else Changes(*Counting().steps(self._listed_at, times))
+        offsets, listed_at, _ = self._running
         step, row = Counting().steps(listed_at, times)
         return Changes(step, np.repeat(np.arange(offsets.size - 1), np.diff(offsets))[row])
 

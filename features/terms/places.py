@@ -15,13 +15,19 @@ from remscale.pipeline.storage.event_store import Sets
 EARTH_RADIUS_KM = 6371.0088  # the mean
 
 
+@term("same_country", "country")
+class SameCountry(Same):
+    def hints(self) -> Sequence[Hint]:
+        return []  # any draw is often from the sender's country
+
+
 @term("same_state")
 class SameState(Same):
     """Zero between two countries, whether or not their states are known."""
 
     def __init__(self, history: History) -> None:
         super().__init__(history, "state")
-        self._country = Same(history, "country")
+        self._country = SameCountry(history, "country")
         self.may_be_missing |= self._country.may_be_missing
 
     def positive_pairs(self) -> Sets | None:

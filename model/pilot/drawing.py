@@ -47,7 +47,7 @@ def draw_shards(
         design, pilot = _choose(
             store, History.of(store, vectors, resources), sample, settings, Folder(root.absolute(), "shards")
         )
-        free_histories(store)  # the pilot's history is as large as the one that follows
+        free_histories(store, vectors)  # the pilot's history is as large as the one that follows
     # With a period or a filter, the number of modelled events is not known beforehand.
     if (sample.start, sample.end) == (None, None) and not sample.filters_events:
         n_members = store.n_events * sample.sender_share * sample.receiver_share * (design.sampling.controls + 1)

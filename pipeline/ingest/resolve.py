@@ -129,7 +129,7 @@ def resolve(
 
     def write_partition(number: int) -> dict[str, Part]:
         with database.sibling() as own:
-            parts = write_events(own, folder, events.rows(number), rules, timed=timed or cites_apart)
+            parts = write_events(own, folder, events.rows(number), rules, timed=timed)
             rows = {name: own_rows.rows(number) for name, own_rows in nodes.items()}
             return parts | write_nodes(own, folder, rows, topics)
 

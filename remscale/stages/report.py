@@ -95,7 +95,7 @@ def _check_sampled(context: Context, fit: SampledFit, figures: dict[str, Figure]
         for term, drift in found["largest_drift"].items()
     }
     page["fit_tables"] = [table_of("Departures from the model", "term", rows)]
-    if context.is_prepared:
+    if context.is_prepared or context.settings.sample.match or context.model.by:  # these have no one baseline
         return
     figures["baseline_hazard"] = baseline_hazard(fit, shards, resources).figure()
 
