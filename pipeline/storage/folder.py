@@ -24,7 +24,8 @@ from remscale.data_specs.versions import FORMAT_VERSIONS
 from remscale.pipeline.storage.leases import is_leased, lease
 
 _MANIFEST_FIELDS = {"format": str, "version": int, "key": str, "content": dict, "parts": list, "copy": str}
-_OUR_FILE = re.compile(r"([a-z]+-[0-9a-f]{32}\.[a-z]+)(\.receipt)?(\.[0-9a-f]{32}\.tmp)?")
+# A part, its receipt, or a temporary of either. A part whose writer is itself atomic has a temporary of a temporary.
+_OUR_FILE = re.compile(r"([a-z]+-[0-9a-f]{32}\.[a-z]+)(\.receipt)?(\.[0-9a-f]{32}\.tmp)*")
 
 
 def digest(*recipe: Any) -> str:

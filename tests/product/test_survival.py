@@ -20,13 +20,14 @@ from studies import exported, remscale, write_study
 
 from remscale import Study
 from remscale.data_specs.patents import PATENT_TERMS
+from remscale.data_specs.records import Record
 from remscale.data_specs.versions import FORMAT_VERSIONS
 from remscale.features.synth.release import Release
 from remscale.features.synth.world import N_WEEKS, draw_world
 from remscale.features.synth.writing import synth
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.database import connect
-from remscale.pipeline.storage.folder import Folder
+from remscale.pipeline.storage.folder import Folder, write_atomically
 
 STAGES = ["ingest", "embed", "features", "fit"]
 
@@ -150,3 +151,16 @@ def test_ctrl_c_in_a_query_is_an_ordinary_interrupt(tmp_path):
             database.run("SELECT max(hash(range)) FROM range(20_000_000_000)")
     finally:
         signal.signal(signal.SIGALRM, before)
+
+
+def test_what_a_killed_writer_left_is_cleared_even_if_it_wrote_atomically_itself(tmp_path):
+    folder, name, temporaries = Folder(tmp_path, "model"), f"fit-{'0' * 32}.npz", []
+
+    def write(path):
+        temporaries.append(path)
+        path.write_text("whole")
+
+    folder.commit("key", Record(), [folder.write(name, lambda path: write_atomically(path, write))])
+    temporaries[0].write_text("cut off")
+    folder.clean()
+    assert sorted(path.name for path in (tmp_path / "parts").iterdir()) == [name, f"{name}.receipt"]
