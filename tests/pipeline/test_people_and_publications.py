@@ -179,6 +179,19 @@ def test_only_the_tables_that_a_study_needs_are_read_and_its_own_columns_prevail
         read(cluster=["receiver.country"])
 
 
+def test_coordinates_and_ranks_are_read_by_the_rule_for_numbers(folder):
+    def longitudes():
+        study = Study.from_tables(folder, format="patentsview", terms=["distance_km"])
+        return study.run("ingest").store.nodes("longitude").to_pylist()
+
+    clean, places = longitudes(), folder / "g_location_disambiguated.tsv"
+    places.write_text(places.read_text().replace("-122.3", "−122,3").replace(".", ","))
+    assert longitudes() == clean and -122.3 in clean
+    places.write_text(places.read_text().replace("−122,3", "122,3 W"))
+    with pytest.raises(InputError, match=r"g_location_disambiguated.tsv: row 2: '122,3 W' in column 'longitude'"):
+        longitudes()
+
+
 def test_counts_by_category_equal_the_counts_of_those_events_alone():
     log = messages(200).assign(category=np.random.default_rng(0).choice(["call", "mail", None], 200))
     names = ["sender_outdegree", "inertia", "transitivity"]
