@@ -11,6 +11,7 @@ import json
 import tempfile
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 
@@ -109,6 +110,26 @@ def write_large(folder: Path, citations: int) -> None:
     release = FullRelease(draw_world(citations, 11, citations * 8 // 150, full=True, local=False))
     release.write_tables(folder, abstracts=False)
     release.write_vectors(folder / "vectors")
+    move_to_publications(folder)
+
+
+def move_to_publications(folder: Path) -> None:
+    """Make a third of all citations name publications: each that can, and some more to applications never granted."""
+    patents, publications, crosswalk = (
+        folder / f"{name}.tsv"
+        for name in ("g_us_patent_citation", "g_us_application_citation", "pg_granted_pgpubs_crosswalk")
+    )
+    never_granted = """CASE WHEN hash(patent_id, citation_sequence) % 11 = 0
+                       THEN (20109000000 + hash(citation_patent_id) % 999999)::VARCHAR END"""
+    rows = f"""(SELECT * REPLACE (coalesce(number, {never_granted}) AS number)
+        FROM read_csv('{patents}', delim = '\t', all_varchar = true)
+        LEFT JOIN (SELECT patent_id AS citation_patent_id, min(pgpub_id) AS number
+                   FROM read_csv('{crosswalk}', all_varchar = true) GROUP BY 1) USING (citation_patent_id))"""
+    kept = f"SELECT * EXCLUDE number FROM {rows} WHERE number IS NULL"
+    moved = f"""FROM read_csv('{publications}', delim = '\t', all_varchar = true) UNION ALL
+                SELECT * EXCLUDE number REPLACE (number AS citation_patent_id) FROM {rows} WHERE number IS NOT NULL"""
+    for path, query in ((publications, moved), (patents, kept)):
+        duckdb.execute(f"COPY ({query}) TO '{path}' (DELIMITER '\t', FORCE_QUOTE *, USE_TMP_FILE true)")
 
 
 def scale(root: Path, citations: int) -> None:
