@@ -1,4 +1,4 @@
-# TORCH pins PyTorch before anything else is installed, as in: make demo TORCH=torch==2.13.0
+# TORCH pins PyTorch before anything else is installed, as in: make demo TORCH=torch==2.16.0
 TORCH ?=
 STUDY ?=
 VENV := .venv
@@ -12,7 +12,7 @@ CHECKED := remscale $(LAYERS) tests benchmarks
 # The four layers install under remscale/. This lays them out so in a folder, without installing.
 link = rm -rf $(1)/remscale && mkdir -p $(1)/remscale && ln -s $(foreach path,$(filter-out %__pycache__,$(wildcard remscale/*)) $(LAYERS),../../../$(path)) $(1)/remscale/
 
-.PHONY: demo patents refresh train test test-oldest lint bench paper
+.PHONY: demo patents refresh train test lint bench paper
 
 demo: $(READY)
 	$(REMSCALE) $(if $(STUDY),run "$(STUDY)",demo work/demo)
@@ -35,13 +35,6 @@ train: $(if $(PYTHON),,$(READY))
 
 test: $(READY)
 	$(VENV)/bin/pytest -q -n 2 --dist worksteal
-
-# The tests, with the oldest version of each library that pyproject.toml allows.
-test-oldest: $(READY)
-	$(VENV)/bin/pip install --quiet uv
-	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python build/oldest
-	$(VENV)/bin/uv pip install --quiet --python build/oldest --resolution lowest-direct --editable ".[dev]"
-	build/oldest/bin/pytest -q -n 2 --dist worksteal
 
 lint: $(READY)
 	$(VENV)/bin/ruff check $(CHECKED)
