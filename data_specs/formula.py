@@ -22,9 +22,10 @@ from remscale.data_specs.limits import MAX_TERM_LENGTH
 TIME = "time"
 GROUP, NO_GROUP = "group", "(missing)"  # the column that ``[model] by`` adds to shards, and one of its levels
 IN_GROUP = " | "  # between an effect's label and its group
-WRAPPER_NAMES = ("log1p", "any")
+WRAPPER_NAMES = ("log1p", "any", "recency")
 
 _QUOTED = re.compile(r"""(?<=[=(,])\s*("[^"]*"|'[^']*')""")
+_OPTION = re.compile(r"[^(]*=")  # an argument may be a statistic with options of its own
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,11 @@ class Call:
         return self.inner.core if self.inner else self
 
     @property
+    def cores(self) -> list["Call"]:
+        """The core, and those of its arguments, which may be statistics too."""
+        return [self.core, *(own for argument in self.core.arguments for own in parse_call(argument).cores)]
+
+    @property
     def canonical(self) -> str:
         """The one spelling of all texts that differ only in spacing, quotes, or the order or form of options.
 
@@ -59,7 +65,7 @@ class Call:
         if self.name.endswith(".") and self.arguments:
             return self.name + self.arguments[0]
         options = sorted(f"{key}={_spell(value)}" for key, value in self.options)
-        items = ", ".join([*self.arguments, *options])
+        items = ", ".join([*(parse_call(argument).canonical for argument in self.arguments), *options])
         return f"{self.name}({items})" if items else self.name
 
 
@@ -98,11 +104,11 @@ def parse_call(text: str) -> Call:
     if not call:
         return Call(text, text)
     name, inside = call.groups()
-    if name in WRAPPER_NAMES:
+    if name in WRAPPER_NAMES and not _OPTION.match(inside):
         return Call(text, name, inner=parse_call(inside))
     items = [item for item in split_outside_brackets(inside, ",") if item]
-    named = [item.split("=", 1) for item in items if "=" in item]
-    arguments = tuple(item for item in items if "=" not in item)
+    named = [item.split("=", 1) for item in items if _OPTION.match(item)]
+    arguments = tuple(item for item in items if not _OPTION.match(item))
     return Call(text, name, arguments, tuple((key.strip(), _literal(value.strip())) for key, value in named))
 
 

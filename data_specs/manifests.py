@@ -87,7 +87,7 @@ class StoreManifest(NetworkFacts):
     sources: list[SourceRecord]
     rules: str = ""  # digest of all that decides a partition, besides the staged rows
     partitions: list[Partition] = field(default_factory=list)
-    side_tables: dict[str, str] = field(default_factory=dict)  # the parts of `pairs` and `changes`
+    side_tables: dict[str, str] = field(default_factory=dict)  # the parts of `pairs`, `changes` and `globals`
     attributes: list[str] = field(default_factory=list)
     spelt: list[str] = field(default_factory=list)  # numeric attributes that also have a column SPELT + name
     faults: dict[str, dict[str, str]] = field(default_factory=dict)  # by table and attribute: why no term may use it

@@ -28,6 +28,9 @@ class Model:
 
     kind: Literal["dream", "spline", "linear", "cox", "aalen"] = "dream"
     terms: tuple[str, ...] = ()  # empty: every column of the shards
+    likelihood: Literal["order", "timing"] = "order"  # Cox: of the events' order alone, or also of their times
+    ties: Literal["breslow", "efron"] = "breslow"  # Cox, by order
+    drift: Literal["integrate", "hold"] = "integrate"  # timing: a statistic that moves between events; held at its last
     by: str | None = None  # "category", "period" or a node's attribute: each group of events gets effects of its own
     breaks: tuple[Time, ...] = ()  # the times at which periods start; empty: decades
     base: dict[str, str | int] = field(default_factory=dict)  # by categorical statistic: its reference level

@@ -11,6 +11,7 @@ SENDS, RECEIVES = 1, 2  # bits of a node's mode
 # Attributes follow, named ATTRIBUTE + name: float64 if every value is a number, and text otherwise. Where distinct
 # values are one float, as 1.1 and 1.10 or two 64-bit codes are, SPELT + name holds their text as well.
 ATTRIBUTE, SPELT = "attribute:", "spelt:"
+HOLDS_FROM = "holds from"  # a column of the pairs, if their rows have times; no attribute has a space
 CITING_TIME = "citing_time"  # a further column, where a node's citations are not dated by its entry
 NODES = pa.schema(
     {

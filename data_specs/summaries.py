@@ -121,6 +121,9 @@ class CoxSummary(ExactSummary):
     null_log_likelihood: float
     missing: dict[str, dict[str, float]]  # by effect: the share among "cases"
     iterations: int
+    likelihood: str = "order"
+    ties: str = "breslow"
+    period: tuple[float, ...] | None = None  # of observation, for the timing likelihood
 
 
 @dataclass(frozen=True, kw_only=True)

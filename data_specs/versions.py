@@ -32,6 +32,7 @@ READER_VERSIONS = {
     "attributes": 2,
     "pairs": 2,
     "changes": 2,
+    "globals": 1,
     "prepared": 2,
     "vectors": 2,
     "patentsview-patents": 2,

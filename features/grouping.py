@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from remscale.features.arrays import Floats, Ints, Nodes, offsets_of
+from remscale.features.arrays import Floats, Ints, Nodes, Values, offsets_of
 from remscale.pipeline.runtime.compiled import inline_kernel, kernel
 
 
@@ -43,7 +43,7 @@ def _fill_below(offsets: Ints, values: Floats, key: Nodes, bound: Floats, out: I
             out[query] = first_not_below(values, low, offsets[key[query] + 1], bound[query]) - low
 
 
-def count_below(offsets: Ints, values: Floats, key: Nodes, bound: Floats) -> Ints:
+def count_below(offsets: Ints, values: Values, key: Nodes, bound: Values) -> Ints:
     """Count the ``values < bound[i]`` in the ascending run of ``key[i]``; a negative key has none."""
     out = np.empty(key.size, np.int64)
     _fill_below(offsets, values, key, bound, out)

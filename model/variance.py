@@ -45,6 +45,11 @@ class Variance:
             self.model[span, span], None if self.clustered is None else self.clustered[span, span], self.freedom
         )
 
+    def of_combinations(self, rows: Floats) -> "Variance":
+        """Give that of ``rows`` times the coefficients."""
+        clustered = None if self.clustered is None else rows @ self.clustered @ rows.T
+        return Variance(rows @ self.model @ rows.T, clustered, self.freedom)
+
     def coefficient(self, estimate: float, index: int, scale: float = 1.0) -> Coefficient:
         """Give ``estimate`` the standard errors of ``scale`` times the coefficient at ``index``."""
         se = float(scale * np.sqrt(self.model[index, index]))

@@ -7,6 +7,7 @@ from remscale.data_specs.versions import __version__
 
 if TYPE_CHECKING:
     from remscale.api import fit
+    from remscale.comparing import compare
     from remscale.data_specs.errors import InputError
     from remscale.features.synth.writing import synth
     from remscale.model.dataset import ShardDataset
@@ -14,7 +15,18 @@ if TYPE_CHECKING:
     from remscale.study import Study
     from remscale.training import fit_shards
 
-__all__ = ["InputError", "Result", "ShardDataset", "Study", "__version__", "fit", "fit_shards", "load", "synth"]
+__all__ = [
+    "InputError",
+    "Result",
+    "ShardDataset",
+    "Study",
+    "__version__",
+    "compare",
+    "fit",
+    "fit_shards",
+    "load",
+    "synth",
+]
 
 # Loaded on first use, so that the command line starts at once and training needs only its own libraries.
 _HOMES = {
@@ -22,6 +34,7 @@ _HOMES = {
     "Result": "result",
     "ShardDataset": "model.dataset",
     "Study": "study",
+    "compare": "comparing",
     "fit": "api",
     "fit_shards": "training",
     "load": "result",

@@ -65,6 +65,7 @@ def init(
     time: Annotated[str | None, typer.Option(help="The times' column.")] = None,
     header: Annotated[str | None, typer.Option(help="Names for the columns, in order, separated by commas.")] = None,
     separator: Annotated[str | None, typer.Option(help="The sign between cells.")] = None,
+    ordered: Annotated[bool, typer.Option("--ordered", help="The rows have no times, and are in order.")] = False,
     template: Annotated[
         str | None, typer.Option(help="A ready-made study of PatentsView: patents, localisation, examiners or policy.")
     ] = None,
@@ -74,7 +75,7 @@ def init(
 
     columns = {role: name for role, name in (("sender", sender), ("receiver", receiver), ("time", time)) if name}
     told = {"columns": columns, "header": tuple(header.split(",")) if header else (), "separator": separator}
-    draft_study(data, out, {key: value for key, value in told.items() if value}, template)
+    draft_study(data, out, {key: value for key, value in (told | {"ordered": ordered}).items() if value}, template)
     typer.echo(f"Wrote {out}. Read it, then: remscale run {out}")
 
 
@@ -204,6 +205,32 @@ def contrast(
 ) -> None:
     """Print how an effect changes between values, with rate ratios and 95% intervals."""
     typer.echo(_open(study).fit().contrast(term, start, ends).to_string(index=False, float_format="{:.5g}".format))
+
+
+@app.command()
+def compare(
+    studies: Annotated[list[Path], typer.Argument(metavar="STUDY...", help="Two or more study files.")],
+) -> None:
+    """Print fits of the same events side by side, with deviance, AIC, BIC and likelihood-ratio tests."""
+    from remscale.comparing import compare
+
+    typer.echo(compare({str(path.with_suffix("")): _open(path).fit() for path in studies}))
+
+
+@app.command()
+def check(
+    study: StudyFile,
+    outside: Annotated[list[str] | None, typer.Option(help="Terms left out. Default: the usual counts.")] = None,
+) -> None:
+    """Test that a Cox fit's effects are constant in time, and that other terms are rightly left out."""
+    tests = _open(study).fit().check(_split_terms(outside) or None)
+    typer.echo(tests.to_string(index=False, float_format="{:.4g}".format))
+
+
+@app.command()
+def residuals(study: StudyFile, out: OutFile) -> None:
+    """Write each modelled event's rank and deviance in its whole risk set."""
+    _open(study).export_residuals(out)
 
 
 @app.command()

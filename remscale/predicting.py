@@ -14,7 +14,7 @@ from remscale.data_specs.durations import Time
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Flags
 from remscale.features.history.history import History
-from remscale.features.risk_sets.kinds import risk_set_of
+from remscale.features.risk_sets.kinds import RiskSet, risk_set_of
 from remscale.features.terms import check_terms
 from remscale.model.fit import Fit
 from remscale.model.ranking.expected import expected_counts
@@ -98,9 +98,7 @@ def top_receivers(
 
 def expected_events(fit: Fit, workspace: Workspace, terms: Sequence[str], *, by_year: bool) -> Iterator[pa.Table]:
     """Give what ``Result.expected`` does, a year at a time. A node that is never at risk has no row."""
-    context, sample = _network(workspace), workspace.settings.sample
-    check_terms(context.statistics, sample.plugins)
-    risk = risk_set_of(History.of(context.store, context.vectors, workspace.resources), sample)
+    context, risk = open_risk_set(workspace)
     ids, terms = context.store.nodes("id").combine_chunks(), [terms] if isinstance(terms, str) else terms
     for year, observed, expected in expected_counts(fit, risk, context.statistics, terms, by_year=by_year):
         nodes = np.flatnonzero((observed > 0) | (expected > 0))
@@ -108,7 +106,14 @@ def expected_events(fit: Fit, workspace: Workspace, terms: Sequence[str], *, by_
         yield pa.table({"receiver": ids.take(nodes), **when, "observed": observed[nodes], "expected": expected[nodes]})
 
 
+def open_risk_set(workspace: Workspace) -> tuple[Context, RiskSet]:
+    """Bring the study's network up to date, and give its risk set, with any plugins loaded."""
+    context, sample = _network(workspace), workspace.settings.sample
+    check_terms(context.statistics, sample.plugins)
+    return context, risk_set_of(History.of(context.store, context.vectors, workspace.resources), sample)
+
+
 def _network(workspace: Workspace) -> Context:
     if workspace.settings.data.format == "case-control":
-        raise InputError("Predictions need a network, which case-control rows are not.")
+        raise InputError("This needs a network, which case-control rows are not.")
     return workspace.current(EMBED.name)

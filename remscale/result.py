@@ -202,7 +202,7 @@ class Result:
         """
         from remscale.predicting import top_receivers
 
-        return top_receivers(self.model, self._workspace(), sender, k, time, text, vector, classes)
+        return top_receivers(self.model, self.workspace, sender, k, time, text, vector, classes)
 
     def expected(self, terms: Sequence[str] = (), *, by_year: bool = False) -> "pd.DataFrame":
         """Count each receiver's modelled events, and those expected from all effects or from these ``terms``' alone.
@@ -213,9 +213,35 @@ class Result:
 
         from remscale.predicting import expected_events
 
-        return pa.concat_tables(expected_events(self.model, self._workspace(), terms, by_year=by_year)).to_pandas()
+        return pa.concat_tables(expected_events(self.model, self.workspace, terms, by_year=by_year)).to_pandas()
 
-    def _workspace(self) -> "Workspace":
+    def residuals(self) -> "pd.DataFrame":
+        """Place each modelled event in its whole risk set: ``time, sender, receiver, risk_set_size, rank, deviance``.
+
+        Ties are at their mid-rank. The deviance is -2 log of the chance that the next event was this one.
+        """
+        from remscale.checking import residuals
+
+        return residuals(self.model, self.workspace)
+
+    def check(self, outside: Sequence[str] | None = None) -> "pd.DataFrame":
+        """Test that a Cox fit's effects are constant in time, and that statistics ``outside`` it are rightly left out.
+
+        Those are by default the usual counts. The columns are ``term, hypothesis, statistic, p``.
+        """
+        from remscale.checking import score_tests
+
+        return score_tests(self.model, self.workspace, outside)
+
+    def baseline(self) -> "pd.DataFrame":
+        """Give the ``cumulative`` rate of a pair whose statistics are all zero, by ``time``, for a Cox fit."""
+        from remscale.checking import baseline_hazard
+
+        return baseline_hazard(self.model, self.workspace)
+
+    @property
+    def workspace(self) -> "Workspace":
+        """That of the study, without which this is refused."""
         if self.study is None:
             raise InputError("This needs the network. Load the model with load(path, study).")
         return self.study.workspace

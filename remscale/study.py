@@ -166,6 +166,15 @@ class Study:
         path = self.workspace.output(path)
         write_tables(expected_events(self.fit().model, self.workspace, terms, by_year=by_year), path)
 
+    def export_residuals(self, path: Path | str) -> None:
+        """Write what ``Result.residuals`` gives, as CSV or Parquet."""
+        import pyarrow as pa
+
+        from remscale.output.export import write_tables
+
+        path = self.workspace.output(path)
+        write_tables([pa.Table.from_pandas(self.fit().residuals()).replace_schema_metadata()], path)
+
     def export_set_aside(self, path: Path | str, *, nodes: bool = False) -> None:
         """Write the events, or the nodes, that were set aside, each with its reason."""
         from remscale.output.export import export_set_aside

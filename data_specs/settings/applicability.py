@@ -24,6 +24,10 @@ def check_applicable(settings: Settings) -> None:
     if model.kind in EXACT_KINDS and model.seed != settings.sample.seed:
         _refuse("model", model, Model(), [("seed", f'kind = "{model.kind}" draws nothing')])
     check_model(model)
+    if model.likelihood == "timing" and data.ordered:
+        raise InputError(
+            '[model] likelihood = "timing" needs times, which ordered = true says there are not. Remove one.'
+        )
     if model.by and (model.kind in EXACT_KINDS or data.format == "case-control"):
         raise InputError('[model] by needs events, and kind = "linear", "spline" or "dream".')
     if data.format == "case-control":
@@ -36,6 +40,8 @@ def check_applicable(settings: Settings) -> None:
 
 
 def check_model(model: Model) -> None:
+    if model.likelihood == "timing" and model.kind != "cox":
+        raise InputError('[model] likelihood = "timing" needs kind = "cox".')
     _refuse("model", model, Model(), _idle_model(model))
 
 
@@ -80,7 +86,7 @@ def _idle_data(data: Data) -> Idle:
         yield "class_scheme class_level", f"{this_format} has US classes only"
         yield "clock", f"{this_format} has no filing dates"
     if data.format == "case-control":
-        keys = "network nodes vectors pairs changes two_mode infer_entry cite_same_time recipient_separator"
+        keys = "network nodes vectors pairs changes globals two_mode infer_entry cite_same_time recipient_separator"
         yield keys, "case-control rows hold their own controls and statistics"
 
 
@@ -114,6 +120,12 @@ def _idle_model(model: Model) -> Idle:
         yield "device", f"{this_kind} is fitted on the CPU"
     if model.kind == "aalen" and model.groupings != ("none",):
         yield "cluster", f"{this_kind} takes events as independent"
+    if model.kind != "cox":
+        yield "ties", f"{this_kind} has no rule for ties"
+    if model.likelihood == "timing":
+        yield "ties", "the timing likelihood needs no rule for ties"
+    else:
+        yield "drift", 'likelihood is not "timing"'
     if model.by != "period":
         yield "breaks", 'by is not "period"'
     if model.kind != "aalen":

@@ -13,8 +13,8 @@ from remscale.data_specs.patents import PATENT_FORMATS, PatentType
 from remscale.data_specs.settings.spelling import LAYOUT_KEYS, Spelling
 
 Source = Any  # a path to a file or folder, a glob, or a table with the Arrow stream interface
-SOURCE_KEYS = ("source", "updates", "nodes", "vectors", "pairs", "changes")
-TABLE_KEYS = ("source", "nodes", "vectors", "pairs", "changes")
+SOURCE_KEYS = ("source", "updates", "nodes", "vectors", "pairs", "changes", "globals")
+TABLE_KEYS = ("source", "nodes", "vectors", "pairs", "changes", "globals")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,9 +28,11 @@ class Data(Spelling):
     vectors: Source = None
     pairs: Source = None
     changes: Source = None
+    globals: Source = None
     spelling: dict[str, Spelling] = field(default_factory=dict)  # by one of TABLE_KEYS
     where: dict[str, str | bool | int | tuple[str | bool | int, ...]] = field(default_factory=dict)
     combine: dict[str, Literal["mean", "median", "min", "max", "sum"]] = field(default_factory=dict)  # by attribute
+    ordered: bool = False  # the events have no times, and take those of their rows: 1, 2 and so on
     two_mode: bool = False
     infer_entry: bool = False
     cite_same_time: bool = False  # a citing node may cite one that enters at the same time
@@ -63,6 +65,8 @@ class Data(Spelling):
             raise InputError(f'[data] time_zone cannot be {self.time_zone!r}. Give a name such as "Europe/Paris".')
         if self.kind == "citation" and self.two_mode:
             raise InputError('[data] two_mode needs network = "repeated" or "first-contact".')
+        if self.kind == "citation" and self.ordered:
+            raise InputError('[data] ordered needs network = "repeated" or "first-contact".')
         if self.is_bulk and self.kind != "citation":
             raise InputError(f'[data] format = "{self.format}" holds citations. Remove the key `network`.')
         if self.updates is not None and not self.is_patents:

@@ -29,7 +29,8 @@ class Needs:
     @classmethod
     def of(cls, settings: Settings) -> "Needs":
         sample, model = settings.sample, settings.model
-        options = {key for name in statistics_of(model.terms) for key, _ in parse_call(name).core.options}
+        calls = [call for name in statistics_of(model.terms) for call in parse_call(name).cores]
+        options = {key for call in calls for key, _ in call.options}
         named = set(_attributes_named(settings))
         offered = _TOPICS.get(settings.data.format, {})
         return cls(
@@ -60,7 +61,7 @@ NO_NEEDS = Needs()
 def _attributes_named(settings: Settings) -> Iterator[str]:
     sample, model = settings.sample, settings.model
     for statistic in (*statistics_of(model.terms), *sample.exclude, model.by or ""):
-        call = parse_call(statistic).core
-        yield from map(canonical, call.arguments or [_READ_BY.get(call.name, "")])
+        for call in parse_call(statistic).cores:
+            yield from map(canonical, call.arguments or [_READ_BY.get(call.name, "")])
     yield from (matched_on(entry)[1] for entry in sample.match)
     yield from map(canonical, model.cluster_attributes)

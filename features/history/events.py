@@ -75,6 +75,11 @@ class EventLog(ABC):
             if partition.stop > start and partition.start <= end:
                 yield chunk
 
+    def times_between(self, start: float, end: float) -> Floats:
+        """List, ascending, the times of the events with ``start <= time <= end``."""
+        time = _join(map(self.read, self.between(start, end))).time
+        return time[(start <= time) & (time <= end)]
+
     def count_before(self, time: float) -> int:
         """Count the events strictly before ``time``."""
         count = 0

@@ -1,6 +1,6 @@
 """What a term is built on: the events, the nodes and the vectors, and whatever terms have made of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
@@ -10,6 +10,7 @@ from remscale.data_specs.manifests import NetworkFacts
 from remscale.features.arrays import Floats, Values
 from remscale.features.history.events import EventLog, EventsOfCategory, StoredEvents
 from remscale.features.history.memo import Memo
+from remscale.features.history.network import Network
 from remscale.features.history.nodes import NodeTable, StoredNodes
 from remscale.pipeline.capacity import require_nodes
 from remscale.pipeline.resources import Resources
@@ -88,6 +89,10 @@ class History:
         """Read a numeric attribute, by node number."""
         return self.nodes.array(name)
 
+    def network(self) -> Network:
+        """Give what answers a plugin's questions about pairs, partners and ids."""
+        return Network(self.nodes, lambda: self.index)
+
     def of_category(self, category: str) -> "History":
         """Give the same nodes with only the events of one category."""
 
@@ -122,10 +127,16 @@ class History:
 
     def require_index(self) -> None:
         """Claim the index's memory, or refuse. What will use it calls this early, before threads are counted."""
-        if self.index_only_of is None:
-            self._of_events.keep("room for the index", self._claim_index)
-
-    def _claim_index(self) -> None:
         count = self.events.count
         what = f"For pair, triad and second-order terms, first contacts or past partners, an index of {count:,} events"
-        self.budget.require(count * _INDEX_BYTES_PER_EVENT, what, "leave those out")
+        self.claim_once("index", _INDEX_BYTES_PER_EVENT, what)
+
+    def keep_with_events[Kept](self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """Do what ``keep`` does, for what is derived from the events."""
+        return self._of_events.keep(key, make)
+
+    def claim_once(self, key: Hashable, bytes_per_event: int, what: str) -> None:
+        """Claim the memory of what is kept under ``key``, or refuse, as ``require_index`` does."""
+        if self.index_only_of is None:
+            n_bytes = bytes_per_event * self.events.count
+            self._of_events.keep(("room", key), lambda: self.budget.require(n_bytes, what, "leave those out"))

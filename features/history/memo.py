@@ -2,9 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
-
-Kept = TypeVar("Kept")
+from typing import Any
 
 
 class Memo:
@@ -14,7 +12,7 @@ class Memo:
         self._kept: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 
-    def keep(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+    def keep[Kept](self, key: Hashable, make: Callable[[], Kept]) -> Kept:
         """Return ``make()``, which is called only the first time that ``key`` is asked for."""
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._kept:

@@ -33,13 +33,16 @@ class NodeTable(ABC):
         self.require_sound("nodes", canonical(name))
         return self._memo.keep(("array", name), lambda: writable(self.column(name)))
 
+    def ids(self) -> pa.ChunkedArray:
+        return self._memo.keep("ids", lambda: self.column("id"))
+
     def sets(self, name: str) -> Sets:
         """Give ``classes``, or an attribute split on ``;``."""
         self.require_sound("nodes", canonical(name))
         return self._memo.keep(("sets", name), lambda: _checked_sets(name, self._read_sets(name)))
 
     def side_table(self, name: str) -> pa.Table | None:
-        """Give ``pairs`` or ``changes`` as ``EventStore.side_table`` does, if there is one."""
+        """Give a table as ``EventStore.side_table`` does, if there is one."""
         return None
 
     def references(self) -> Nodes:
@@ -51,7 +54,7 @@ class NodeTable(ABC):
         return None
 
     def require_sound(self, table: str, attribute: str) -> None:  # noqa: B027 (only a file can be misread)
-        """Refuse an attribute of ``nodes`` or ``pairs`` that could not be read as it was meant."""
+        """Refuse an attribute of a table that could not be read as it was meant."""
 
     def _read_sets(self, name: str) -> Sets:
         return Sets.of_text(self.column(name))

@@ -182,11 +182,18 @@ class PairIndex:
         _fill_totals(series, key, time, out)
         return out
 
+    def last_time(self, sender: Nodes, receiver: Nodes, time: Floats) -> Floats:
+        """Find when each pair last fired before ``time[i]``, or NaN if it has not."""
+        series, edge = self.series(), self.edge(sender, receiver)
+        count = self.totals(series, edge, time).astype(np.int64)
+        last, seen = np.full(time.size, np.nan), count > 0
+        last[seen] = series.time[series.offsets[edge[seen]] + count[seen] - 1]
+        return last
+
     def n_edges(self, time: Floats) -> Ints:
         """Count the edges that have fired before each time."""
         return search_runs(self.graph.first_time, time, "left")
 
     def n_neighbours(self, direction: int, node: Nodes, time: Floats) -> Ints:
         """Count the edges of ``node[i]`` that have fired before ``time[i]``."""
-        first_time = self.graph.first_time[self.graph.edges[direction]]
-        return count_below(self.graph.offsets[direction], first_time, node, time)
+        return count_below(self.graph.offsets[direction], self.graph.edges[direction], node, self.n_edges(time))

@@ -42,13 +42,30 @@ def _common(
 @kernel
 def fill_triads(
     graph: Graph, series: Series, sender: Nodes, from_sender: int, receiver: Nodes, from_receiver: int,
-    time: Floats, n_edges: Ints, out: Floats,
+    cap: float, time: Floats, n_edges: Ints, out: Floats,
 ) -> None:  # fmt: skip
     for i in range(out.size):
         out[i] = _common(
             graph, series, time[i], n_edges[i], np.int64(sender[i]), from_sender,
-            np.int64(receiver[i]), from_receiver, np.bool_(False), np.inf, np.int64(-1),
+            np.int64(receiver[i]), from_receiver, np.bool_(False), cap, np.int64(-1),
         )  # fmt: skip
+
+
+@kernel
+def fill_closing_times(
+    graph: Graph, sender: Nodes, from_sender: int, receiver: Nodes, from_receiver: int, n_edges: Ints, out: Floats
+) -> None:
+    """Find when each pair last gained a common neighbour; NaN if it has none."""
+    for i in range(out.size):
+        a, from_a, b, from_b = np.int64(sender[i]), from_sender, np.int64(receiver[i]), from_receiver
+        own, other, latest = _degree(graph, from_a, a, n_edges[i]), _degree(graph, from_b, b, n_edges[i]), -1
+        if other < own:
+            a, from_a, b, from_b, own = b, from_b, a, from_a, other
+        for place in range(graph.offsets[from_a, a], graph.offsets[from_a, a] + own):
+            edge = find_edge(graph, from_b, b, graph.neighbours[from_a, place])
+            if 0 <= edge < n_edges[i]:
+                latest = max(latest, edge, graph.edges[from_a, place])
+        out[i] = graph.first_time[latest] if latest >= 0 else np.nan
 
 
 @kernel

@@ -56,13 +56,14 @@ def _advance(
 class Tally:
     """The total, or else the latest time (-inf if none), of each node's events before ``time - lag``.
 
-    One thread uses a tally. Asking about an earlier time than before starts it again.
+    With the side ``all``, every event counts for node 0. One thread uses a tally. Asking about an earlier time than
+    before starts it again.
     """
 
     def __init__(
         self,
         history: History,
-        side: Literal["sender", "receiver"],
+        side: Literal["sender", "receiver", "all"],
         *,
         latest: bool = False,
         weighted: bool = False,
@@ -89,9 +90,10 @@ class Tally:
         while True:
             events = self._history.events.read(chunks[self._chunk]) if self._chunk < len(chunks) else _END
             weight = events.weight if self._weighted else _END.weight
+            ends = np.zeros(events.time.size, np.int32) if self._side == "all" else getattr(events, self._side)
             self._row, query = _advance(
                 self._total, self._last, self._half_life,
-                events.time, getattr(events, self._side), weight, self._row,
+                events.time, ends, weight, self._row,
                 node, time, query, out,
             )  # fmt: skip
             if query == node.size:

@@ -1,4 +1,4 @@
-"""Every statistic, each written once. ``docs/terms.md`` has the formulas, and how to add one."""
+"""Every statistic, each written once, and registered when its module is imported. See ``docs/terms.md``."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,8 +7,8 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.limits import MAX_TERMS
 from remscale.data_specs.manifests import Column
 from remscale.features.history.history import History
-from remscale.features.terms import attributes, nodes, pairs, places, similarity  # noqa: F401 (they register terms)
-from remscale.features.terms.base import Changes, Counting, CountingTerm, Term, term
+from remscale.features.terms import attributes, ends, nodes, pairs, places, shifts, similarity, times  # noqa: F401
+from remscale.features.terms.base import Changes, Counting, CountingTerm, Part, Term, term
 from remscale.features.terms.binding import bind, build_term
 from remscale.features.terms.plugins import load_plugins
 from remscale.features.terms.reads import find_reads
@@ -17,6 +17,7 @@ __all__ = [
     "Changes",
     "Counting",
     "CountingTerm",
+    "Part",
     "Term",
     "build_term",
     "build_terms",

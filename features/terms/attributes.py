@@ -9,15 +9,15 @@ import pyarrow.compute as pc
 
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.formula import canonical
-from remscale.data_specs.schemas import ATTRIBUTE, SPELT
-from remscale.features.arrays import Floats, Ints, Nodes, Values, offsets_of, pair_code
+from remscale.data_specs.schemas import ATTRIBUTE, HOLDS_FROM, SPELT
+from remscale.features.arrays import Floats, Ints, Nodes, Values, just_after, offsets_of, pair_code, run_starts
 from remscale.features.history.history import History
 from remscale.features.terms.base import Changes, Term, term
 from remscale.features.terms.hints import Alike, Hint, Listed, Near
 from remscale.pipeline.storage.event_store import Sets
 
 
-def _encode(column: pa.ChunkedArray, time: Floats) -> tuple[Values, tuple[str, ...] | None]:
+def encode(column: pa.ChunkedArray, time: Floats) -> tuple[Values, tuple[str, ...] | None]:
     """Turn text into positions among its levels, which are in order of first appearance in time."""
     if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
         values = column.cast(pa.float64()).to_numpy()
@@ -75,7 +75,7 @@ class NodeAttribute:
                 nodes.column(stored) if name in nodes.attributes else pa.chunked_array([pa.nulls(n_nodes, later.type)])
             )
             column = pa.chunked_array([*column.chunks, *later.cast(column.type).chunks])
-        self._values, self.levels = _encode(column, np.r_[history.entry, self.time])
+        self._values, self.levels = encode(column, np.r_[history.entry, self.time])
         self._offsets = offsets_of(np.bincount(self.node, minlength=n_nodes if self.node.size else 0))
         self._n_nodes = n_nodes
         self.has_gaps = bool(np.isnan(self._values).any())
@@ -168,6 +168,8 @@ class AbsoluteDifference(_OnAttribute):
 
 @term("pair.")
 class PairAttribute(Term):
+    """Where rows have times, a value holds from its own on, and an empty cell of such a row changes nothing."""
+
     scope = "sparse"
 
     def __init__(self, history: History, name: str) -> None:
@@ -176,31 +178,45 @@ class PairAttribute(Term):
         name = canonical(name)
         if pairs is None:
             raise InputError("the study has no table of pairs. Set `pairs` under [data].")
-        if name not in pairs.column_names[2:]:
-            raise InputError(f"the pairs have no attribute {name!r}. {suggest(name, pairs.column_names[2:])}")
+        if name not in (known := [column for column in pairs.column_names[2:] if column != HOLDS_FROM]):
+            raise InputError(f"the pairs have no attribute {name!r}. {suggest(name, known)}")
         history.nodes.require_sound("pairs", name)
-        codes = pair_code(pairs["sender"].to_numpy(), pairs["receiver"].to_numpy())
+        self._since = np.full(pairs.num_rows, -np.inf)
+        if HOLDS_FROM in pairs.column_names:
+            pairs = pairs.filter(pc.or_(pairs[name].is_valid(), pc.is_inf(pairs[HOLDS_FROM])))
+            self._since = np.array(pairs[HOLDS_FROM])
+        self._codes = pair_code(pairs["sender"].to_numpy(), pairs["receiver"].to_numpy())
         # A pair appears when the later of its nodes does, and node numbers are in order of entry.
         appears = np.maximum(pairs["sender"].to_numpy(), pairs["receiver"].to_numpy())
-        values, levels = _encode(pairs[name], appears)
+        values, levels = encode(pairs[name], appears)
         if levels is not None:
             values, self.levels = values + 1, ("(not listed)", *levels)
-        self._codes, self._values = np.append(codes, np.iinfo(np.int64).max), np.append(values, 0.0)
+        self._values, self._is_timed = np.append(values, 0.0), bool((self._since > -np.inf).any())
+        first = np.flatnonzero(run_starts(self._codes))
+        self._listed = np.append(self._codes[first], np.iinfo(np.int64).max)
+        self._offsets = np.append(first, self._codes.size)
         self.may_be_missing = bool(np.isnan(values).any())
 
     def hints(self) -> Sequence[Hint]:
-        return [Listed(self._codes[:-1])]
+        return [Listed(self._listed[:-1])]
 
-    def positive_pairs(self) -> Ints:
-        return self._codes[self._values > 0]
+    def positive_pairs(self) -> Ints | None:
+        return None if self._is_timed else self._codes[self._values[:-1] > 0]
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         code = pair_code(sender, receiver)
-        place = np.searchsorted(self._codes, code)
-        return np.where(self._codes[place] == code, self._values[place], 0.0)
+        place = np.searchsorted(self._listed, code)
+        place[self._listed[place] != code] = -1
+        if self._is_timed:
+            from remscale.features.grouping import count_below
+
+            made = count_below(self._offsets, self._since, place.astype(np.int32), just_after(time))
+            place = np.where(made > 0, self._offsets[place] + made - 1, -1)
+        return self._values[place]
 
     def changes(self, times: Floats) -> Changes:
-        return Changes(np.zeros(self._codes.size - 1, np.int64), self._codes[:-1])
+        step = np.searchsorted(times, self._since)
+        return Changes(step[step < times.size], self._codes[step < times.size])
 
 
 def node_groups(history: History, name: str) -> Nodes:

@@ -1,8 +1,9 @@
 """What a term is, and the register of all terms."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from remscale.features.terms.hints import Hint
 from remscale.pipeline.storage.event_store import Sets
 
 Scope = Literal["sender", "receiver", "sparse", "dense"]
+PartScope = Scope | Literal["time"]  # "time": the same for all candidates
 
 
 class TooManyChanges(Exception):
@@ -43,6 +45,7 @@ class Term:
     background = 0.0
     drifts = False  # changes between events too, as an age or a decaying count does
     costly = False  # follows paths, so one event changes many members, and each value is much work
+    nests = False  # its arguments may be statistics
     may_be_missing = True
     unit = ""
     role: Literal["year", "age"] | None = None
@@ -68,7 +71,21 @@ class Term:
 
     def hints(self) -> Sequence[Hint]:
         """Say where controls should be looked for. By default, where the terms that this one holds say."""
-        return [hint for inner in vars(self).values() if isinstance(inner, Term) for hint in inner.hints()]
+        return [hint for inner in self._inner_terms() for hint in inner.hints()]
+
+    def parts(self) -> Sequence["Part"]:
+        """Split the value into a sum. If no part is dense, an exact fit need not visit every member.
+
+        A term with several parts is one column of numbers, none of them missing.
+        """
+        return [Part(self.history, self.scope, self.values, self.changes, self.background, self.drifts)]
+
+    def jumps(self, start: float, end: float) -> Floats:
+        """List at least the times in a period at which values jump, other than those of events and of tables' rows."""
+        return np.concatenate([np.empty(0), *(inner.jumps(start, end) for inner in self._inner_terms())])
+
+    def _inner_terms(self) -> list["Term"]:
+        return [inner for inner in vars(self).values() if isinstance(inner, Term)]
 
     def positive_pairs(self) -> Sets | Ints | None:
         """Describe, for ``exclude``, the pairs whose value is positive, if they are the same at all times.
@@ -80,6 +97,18 @@ class Term:
     def digests(self) -> Sequence[str]:
         """Give, for each partition, a hash of any input that remscale cannot see being read, such as a database."""
         return ()
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One summand of a term. Each field means what it does in a ``Term``."""
+
+    history: History
+    scope: PartScope
+    values: Callable[[Nodes, Nodes, Floats], Values]
+    changes: Callable[[Floats], Changes | None] = lambda times: None
+    background: float = 0.0
+    drifts: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,9 +125,7 @@ class Counting:
         lengths = {name: duration(name, value, unit) for name, value in options.items() if name != "weighted"}
         if len(lengths) > 1:
             raise InputError("give window or half_life, not both.")
-        if not isinstance(weighted := options.get("weighted", False), bool):
-            raise InputError("weighted must be true or false.")
-        return cls(**lengths, weighted=weighted)
+        return cls(**lengths, weighted=truth("weighted", options.get("weighted", False)))
 
     def steps(self, event_time: Floats, times: Floats) -> tuple[Ints, Ints]:
         """Find the steps at which events start or cease to count, and which event each belongs to."""
@@ -122,6 +149,25 @@ class CountingTerm(Term):
         self.counting = counting
         self.drifts = counting.half_life < np.inf
 
+    def jumps(self, start: float, end: float) -> Floats:
+        window = self.counting.window
+        return (
+            self.history.events.times_between(start - window, end - window) + window if window < np.inf else np.empty(0)
+        )
+
+    def _count_partners(self, partners: object) -> bool:
+        """Check the option ``partners``, by which each pair with an event counts once."""
+        if truth("partners", partners) and (self.counting.weighted or self.drifts):
+            raise InputError("partners=true counts each partner once. Leave out weighted and half_life.")
+        return bool(partners)
+
+
+def truth(option: str, value: object) -> bool:
+    """Refuse an option that is neither true nor false."""
+    if not isinstance(value, bool):
+        raise InputError(f"{option} must be true or false.")
+    return value
+
 
 @dataclass(frozen=True, slots=True)
 class Registered:
@@ -132,17 +178,15 @@ class Registered:
     needs_vectors: bool
 
 
-TERMS: dict[str, Registered] = {}
-Kind = TypeVar("Kind", bound=type[Term])
+# Users' terms, and then ours. So a term that a later release adds never takes the name of a user's.
+TERMS: ChainMap[str, Registered] = ChainMap({}, {})
 
 
-def term(name: str, *fixed: object, needs_vectors: bool = False) -> Callable[[Kind], Kind]:
+def term[Kind: type[Term]](name: str, *fixed: object, needs_vectors: bool = False) -> Callable[[Kind], Kind]:
     """Register a subclass of ``Term`` under ``name``. Its constructor gets ``fixed`` after the history."""
 
     def register(make: Kind) -> Kind:
-        if name in TERMS and TERMS[name].make.__module__.startswith("remscale.features.terms."):
-            raise InputError(f"{name!r} is a built-in term. Give yours another name.")
-        TERMS[name] = Registered(make, fixed, needs_vectors)
+        TERMS.maps[make.__module__.startswith("remscale.")][name] = Registered(make, fixed, needs_vectors)
         return make
 
     return register

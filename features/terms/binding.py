@@ -8,11 +8,12 @@ from dataclasses import dataclass, fields, replace
 from math import inf
 from typing import Any
 
+from remscale.data_specs.durations import duration
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.formula import parse_call
 from remscale.features.history.history import History
 from remscale.features.terms.base import TERMS, Counting, Registered, Term
-from remscale.features.terms.wrappers import WRAPPERS, Wrapped
+from remscale.features.terms.wrappers import WRAPPERS, Lagged, Wrapped
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,18 @@ class BoundCall:
     arguments: tuple[str, ...]
     options: dict[str, Any]  # `counting`, if the term takes it, holds the options of `Counting` as they are spelt
     category: str | None  # of the events that a counting term sees
+    lag: Any  # of a counting term, as it is spelt; None if it has none
+
+    @property
+    def needs_all_pairs(self) -> bool:
+        """Whether it asks the pair index about events in which the sender took no part."""
+        inner = [bind(argument) for argument in self.arguments if self.entry.make.nests and names_term(argument)]
+        return self.entry.make.costly or "partners" in self.options or any(own.needs_all_pairs for own in inner)
+
+
+def names_term(text: str) -> bool:
+    """Tell whether this is the name of a term, with or without options and wrappers."""
+    return parse_call(text).core.name in TERMS
 
 
 @contextmanager
@@ -48,9 +61,11 @@ def bind(statistic: str) -> BoundCall:
             raise InputError("an option is given twice.")
         bound = _bind_options(name, arguments, options)
         category = bound.get("counting", {}).pop("category", None)
+        if (lag := bound.get("counting", {}).pop("lag", None)) is not None:
+            duration("lag", lag, "days")
         if "counting" in bound:
             Counting.of(bound["counting"], "days")
-        return BoundCall(call.wrappers, TERMS[name], arguments, bound, None if category is None else str(category))
+        return BoundCall(call.wrappers, TERMS[name], arguments, bound, None if category is None else str(category), lag)
 
 
 def build_term(statistic: str, history: History) -> Term:
@@ -65,6 +80,8 @@ def build_term(statistic: str, history: History) -> Term:
             options["counting"] = _counting(call, history)
         history.term_classes.add(make)
         built = make(history, *call.entry.fixed, *call.arguments, **options)
+        if call.lag is not None:
+            built = Lagged(built, duration("lag", call.lag, history.facts.clock.unit))
         for wrapper in call.wrappers:
             built = Wrapped(wrapper, built, statistic)
     return built
@@ -76,6 +93,7 @@ def _counting(call: BoundCall, history: History) -> Counting:
     if (
         counting.half_life == inf
         or "any" not in call.wrappers
+        or "recency" in call.wrappers
         or not call.entry.make.__module__.startswith("remscale.")
     ):
         return counting
@@ -89,8 +107,7 @@ def _bind_options(name: str, arguments: tuple[str, ...], options: dict[str, Any]
     entry = TERMS[name]
     free = dict(list(inspect.signature(entry.make).parameters.items())[1 + len(entry.fixed) :])
     counting = [field.name for field in fields(Counting)] if free.pop("counting", None) else []
-    if counting and "category" not in free:
-        counting.append("category")
+    counting += [name for name in ("category", "lag") if counting and name not in free]
     for option in options:
         if option not in (known := [*free, *counting]):
             hint = suggest(option, known) if known else "It takes none."
@@ -99,7 +116,9 @@ def _bind_options(name: str, arguments: tuple[str, ...], options: dict[str, Any]
     try:
         inspect.Signature(list(free.values())).bind(*arguments, **own)
     except TypeError:
-        form = ", ".join([*free, *(f"{option}=..." for option in counting)])
+        named = [name for name, own in free.items() if own.kind == own.KEYWORD_ONLY]
+        positional = [name for name in free if name not in named]
+        form = ", ".join([*positional, *(f"{option}=..." for option in (*counting, *named))])
         raise InputError(f"write it as {name}({form})." if form else f"{name} takes no options.") from None
     if counting:
         own["counting"] = {key: options[key] for key in counting if key in options}

@@ -1,11 +1,13 @@
 """Terms of one node: its age, its degrees and the time since its last event."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Literal
 
 import numpy as np
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.schemas import CITING_TIME
+from remscale.data_specs.schemas import CITING_TIME, RECEIVES
 from remscale.features.arrays import Floats, Ints, Nodes, Values, offsets_of
 from remscale.features.calendar import years_of
 from remscale.features.history.history import History
@@ -16,6 +18,7 @@ from remscale.features.terms.base import (
     Term,
     TooManyChanges,
     term,
+    truth,
 )
 from remscale.features.terms.hints import Hint, Lately, Side
 
@@ -99,31 +102,96 @@ class ReceiverReferences(Term):
         return Changes(step, np.repeat(np.arange(offsets.size - 1), np.diff(offsets))[row])
 
 
-@term("sender_outdegree", "sender", "sender")
-@term("sender_indegree", "sender", "receiver")
-@term("receiver_outdegree", "receiver", "sender")
-@term("receiver_indegree", "receiver", "receiver")
+def running_total(
+    history: History, side: Side | Literal["all"], counting: Counting
+) -> Callable[[Nodes, Floats], Floats]:
+    """Make a function of nodes and ascending times that counts their events, for one thread."""
+    from remscale.features.history.tally import Tally
+
+    total = Tally(history, side, weighted=counting.weighted, half_life=counting.half_life)
+    if counting.window == np.inf:
+        return total.at
+    # Both tallies add the same numbers in the same order, so an empty window is exactly zero.
+    expired = Tally(history, side, weighted=counting.weighted, lag=counting.window)
+    return lambda node, time: total.at(node, time) - expired.at(node, time)
+
+
+class Share:
+    """Divides counts by totals. For a total of zero it gives ``empty``, or one over the possible partners."""
+
+    def __init__(self, history: History, empty: float | None) -> None:
+        if empty is not None and (isinstance(empty, bool | str) or not 0 <= empty <= 1):
+            raise InputError("empty must be a number from 0 to 1.")
+        self._history, self._empty = history, empty
+
+    @classmethod
+    def of(cls, history: History, share: object, empty: float | None) -> "Share | None":
+        if not truth("share", share) and empty is not None:
+            raise InputError("empty is the share of no events, and needs share=true.")
+        return cls(history, empty) if share else None
+
+    def __call__(self, count: Values, total: Values, time: Floats) -> Floats:
+        none = total == 0
+        shares = count / np.where(none, 1, total)
+        shares[none] = 1 / self._n_partners(time[none]).clip(1) if self._empty is None else self._empty
+        return shares
+
+    def _n_partners(self, time: Floats) -> Ints:
+        history = self._history
+        if not history.facts.two_mode:
+            return np.searchsorted(history.entry, time, "right") - 1
+        entry = history.keep("receivers' entry", lambda: history.entry[history.node_array("mode") & RECEIVES > 0])
+        return np.searchsorted(entry, time, "right")
+
+
+@term("sender_outdegree", "sender", ("sender",))
+@term("sender_indegree", "sender", ("receiver",))
+@term("sender_degree", "sender", ("sender", "receiver"))
+@term("receiver_outdegree", "receiver", ("sender",))
+@term("receiver_indegree", "receiver", ("receiver",))
+@term("receiver_degree", "receiver", ("sender", "receiver"))
 class Degree(CountingTerm):
-    """The events in which the candidate's ``scope`` took part as their ``side``."""
+    """The events in which the candidate's ``scope`` took part as one of their ``sides``."""
 
-    def __init__(self, history: History, scope: Side, side: Side, counting: Counting) -> None:
-        from remscale.features.history.tally import Tally
-
+    def __init__(
+        self,
+        history: History,
+        scope: Side,
+        sides: tuple[Side, ...],
+        counting: Counting,
+        *,
+        partners: bool = False,
+        share: bool = False,
+        empty: float | None = None,
+    ) -> None:
         super().__init__(history, counting)
-        self.scope, self._side = scope, side
-        self._all = Tally(history, side, weighted=counting.weighted, half_life=counting.half_life)
-        # Both tallies add the same numbers in the same order, so an empty window is exactly zero.
-        self._expired = Tally(history, side, weighted=counting.weighted, lag=counting.window)
+        self.scope, self._sides, self._share = scope, sides, Share.of(history, share, empty)
+        self._counts: list[Callable[[Nodes, Floats], Values]] = [running_total(history, s, counting) for s in sides]
+        if self._count_partners(partners):
+            from remscale.features.history.partners import PartnerCounts
+
+            if share:
+                raise InputError("give partners or share, not both.")
+            self._counts = [PartnerCounts(history, int(side == "receiver"), counting.window).at for side in sides]
+            self.unit = "partners"
+        if share:
+            self._all, self.unit = running_total(history, "all", counting), "share"
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         node = sender if self.scope == "sender" else receiver
-        total = self._all.at(node, time)
-        return total - self._expired.at(node, time) if self.counting.window < np.inf else total
+        count = reduce(np.add, [own(node, time) for own in self._counts])
+        return (
+            self._share(count, len(self._sides) * self._all(np.zeros_like(node), time), time) if self._share else count
+        )
 
     def hints(self) -> Sequence[Hint]:
-        return [Lately("sender" if self.scope == "sender" else "receiver", self._side)]
+        return [Lately("sender" if self.scope == "sender" else "receiver", side) for side in self._sides]
 
     def changes(self, times: Floats) -> Changes:
+        if self._share:  # every event changes every node's
+            if times.size * self.history.n_nodes > self.history.most_changes:
+                raise TooManyChanges
+            return Changes(*np.divmod(np.arange(times.size * self.history.n_nodes), self.history.n_nodes))
         reach = 2 * self.counting.window if self.counting.window < np.inf else 0.0
         chunks = list(self.history.events.between(times[0] - reach, times[-1]))
         if sum(chunk.stop - chunk.first for chunk in chunks) > self.history.most_changes:
@@ -131,7 +199,7 @@ class Degree(CountingTerm):
         parts = []
         for events in map(self.history.events.read, chunks):
             step, row = self.counting.steps(events.time, times)
-            parts.append(Changes(step[step > 0], getattr(events, self._side)[row[step > 0]]))
+            parts += [Changes(step[step > 0], getattr(events, side)[row[step > 0]]) for side in self._sides]
         return Changes.join(*parts)
 
 

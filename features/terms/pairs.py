@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from remscale.data_specs.errors import InputError
+from remscale.data_specs.errors import InputError, suggest
 from remscale.features.arrays import Floats, Ints, Nodes, Values, distinct, pair_code, ranges, split_code
 from remscale.features.history.history import History
 from remscale.features.terms.base import (
@@ -17,11 +17,14 @@ from remscale.features.terms.base import (
     term,
 )
 from remscale.features.terms.hints import Hint, Repeats, TwoSteps
+from remscale.features.terms.nodes import Share, running_total
 
 if TYPE_CHECKING:
     from remscale.features.history.pair_index import Series
 
 OUT, IN = 0, 1  # as in pair_index, which is not imported until a term is used because it loads Numba
+# The direction in which the sender, and then the receiver, is tied to the third node.
+_TRIADS = {"transitivity": (OUT, IN), "cycle": (IN, OUT), "shared_receivers": (OUT, OUT), "shared_senders": (IN, IN)}
 
 
 class _OnEdges(CountingTerm):
@@ -66,9 +69,7 @@ class _OnPaths(_OnEdges):
             raise InputError("paths cannot be counted with negative event weights. Leave out weighted=true.")
 
 
-@term("inertia", False)
-@term("reciprocity", True)
-class PairCount(_OnEdges):
+class _OnPair(_OnEdges):
     def __init__(self, history: History, reverse: bool, counting: Counting) -> None:
         super().__init__(history, counting)
         self._order, self._hint = slice(None, None, -1 if reverse else 1), Repeats(reverse)
@@ -76,18 +77,65 @@ class PairCount(_OnEdges):
     def hints(self) -> Sequence[Hint]:
         return [self._hint]
 
-    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
-        index = self.history.index
-        return index.totals(self._series(), index.edge(*(sender, receiver)[self._order]), time)
+    def _last_time(self, sender: Nodes, receiver: Nodes, time: Floats) -> Floats:
+        one, other = (sender, receiver)[self._order]
+        return self.history.index.last_time(one, other, time)
 
     def changes(self, times: Floats) -> Changes:
         step, ends = self._changed_edges(times)
         return Changes(step, pair_code(*ends[self._order]))
 
 
+@term("inertia", False)
+@term("reciprocity", True)
+class PairCount(_OnPair):
+    """With ``share``, it is divided by all that the sender has sent or, for the reverse, received."""
+
+    def __init__(
+        self, history: History, reverse: bool, counting: Counting, *, share: bool = False, empty: float | None = None
+    ) -> None:
+        super().__init__(history, reverse, counting)
+        self._share = Share.of(history, share, empty)
+        if share:
+            self._degree = running_total(history, "receiver" if reverse else "sender", counting)
+            self.scope, self.unit = "dense", "share"
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        index = self.history.index
+        count = index.totals(self._series(), index.edge(*(sender, receiver)[self._order]), time)
+        return self._share(count, self._degree(sender, time), time) if self._share else count
+
+
+@term("rank_sent", False)
+@term("rank_received", True)
+class RecencyRank(_OnPair):
+    """One over the receiver's place among the sender's latest partners. Tied partners share the best place."""
+
+    unit = "1 / rank"
+
+    def __init__(self, history: History, reverse: bool) -> None:
+        from remscale.features.history.partners import PartnerRanks
+
+        super().__init__(history, reverse, Counting())
+        self._ranks = PartnerRanks(history, IN if reverse else OUT)
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        last, out = self._last_time(sender, receiver, time), np.zeros(time.size)
+        seen = np.flatnonzero(~np.isnan(last))
+        out[seen] = 1 / self._ranks.at(sender[seen], last[seen], time[seen])
+        return out
+
+    def changes(self, times: Floats) -> Changes:
+        if (overtaken := self._ranks.overtaken(self.history.most_changes // 2)) is None:
+            raise TooManyChanges
+        step, row = self.counting.steps(overtaken[0], times)
+        ends = self.history.index.ends.take(overtaken[1][row], axis=1)
+        return Changes.join(super().changes(times), Changes(step, pair_code(*ends[self._order])))
+
+
 @term("time_since_pair", False)
 @term("time_since_reverse", True)
-class TimeSincePair(PairCount):
+class TimeSincePair(_OnPair):
     background = np.nan
     may_be_missing = True
 
@@ -96,24 +144,23 @@ class TimeSincePair(PairCount):
         self.drifts, self.unit = True, history.time_unit
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
-        index, series = self.history.index, self._series()
-        edge = index.edge(*(sender, receiver)[self._order])
-        count = index.totals(series, edge, time).astype(np.int64)
-        since, seen = np.full(time.size, np.nan), count > 0
-        since[seen] = time[seen] - series.time[series.offsets[edge[seen]] + count[seen] - 1]
-        return since
+        return time - self._last_time(sender, receiver, time)
 
 
-@term("transitivity", OUT, IN)
-@term("cycle", IN, OUT)
-@term("shared_receivers", OUT, OUT)
-@term("shared_senders", IN, IN)
+@term("transitivity", *_TRIADS["transitivity"])
+@term("cycle", *_TRIADS["cycle"])
+@term("shared_receivers", *_TRIADS["shared_receivers"])
+@term("shared_senders", *_TRIADS["shared_senders"])
 class Triad(_OnPaths):
     """The sum over third nodes of the lesser of the sender's and the receiver's counts with that node."""
 
-    def __init__(self, history: History, from_sender: int, from_receiver: int, counting: Counting) -> None:
+    def __init__(
+        self, history: History, from_sender: int, from_receiver: int, counting: Counting, *, partners: bool = False
+    ) -> None:
         super().__init__(history, counting)
-        self._legs = from_sender, from_receiver
+        self._legs, self._cap = (from_sender, from_receiver), np.inf
+        if self._count_partners(partners):
+            self._cap, self.unit = 1.0, "partners"
 
     def hints(self) -> Sequence[Hint]:
         return [TwoSteps(*self._legs)]
@@ -124,7 +171,7 @@ class Triad(_OnPaths):
         index, out = self.history.index, np.empty(time.size)
         fill_triads(
             index.graph, self._series(), sender, self._legs[0], receiver, self._legs[1],
-            time, index.n_edges(time), out,
+            self._cap, time, index.n_edges(time), out,
         )  # fmt: skip
         return out
 
@@ -135,6 +182,27 @@ class Triad(_OnPaths):
         as_first_leg = Changes(step[row], pair_code(ends[from_sender][row], receiver))
         row, sender = self._walk(1 - from_sender, ends[1 - from_receiver], times[step])
         return Changes.join(as_first_leg, Changes(step[row], pair_code(sender, ends[from_receiver][row])))
+
+
+@term("time_since")
+class TimeSinceTriad(Triad):
+    """Since the two nodes last gained a third node of this ``triad``: the first event of the later leg."""
+
+    background = np.nan
+    may_be_missing = True
+
+    def __init__(self, history: History, triad: str) -> None:
+        if triad not in _TRIADS:
+            raise InputError(f"{triad!r} is no triad. {suggest(triad, _TRIADS)}")
+        super().__init__(history, *_TRIADS[triad], Counting())
+        self.drifts, self.unit = True, history.time_unit
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        from remscale.features.history.paths import fill_closing_times
+
+        index, out = self.history.index, np.empty(time.size)
+        fill_closing_times(index.graph, sender, self._legs[0], receiver, self._legs[1], index.n_edges(time), out)
+        return time - out
 
 
 @term("four_cycle")

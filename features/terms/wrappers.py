@@ -6,7 +6,7 @@ import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.formula import WRAPPER_NAMES
-from remscale.features.arrays import Floats, Ints, Nodes, Values
+from remscale.features.arrays import Floats, Ints, Nodes, Values, window_start
 from remscale.features.terms.base import Changes, Term
 from remscale.pipeline.storage.event_store import Sets
 
@@ -21,7 +21,13 @@ def _any(values: Floats) -> Floats:
     return np.heaviside(values, 0.0)
 
 
-WRAPPERS: dict[str, Callable[[Floats], Floats]] = dict(zip(WRAPPER_NAMES, (_log1p, _any), strict=True))
+def _recency(values: Floats) -> Floats:
+    if (values < 0).any():
+        raise InputError(f"recency needs a length of time, and met {np.nanmin(values):g}. Wrap a time_since term.")
+    return np.nan_to_num(1 / (1 + values))
+
+
+WRAPPERS: dict[str, Callable[[Floats], Floats]] = dict(zip(WRAPPER_NAMES, (_log1p, _any, _recency), strict=True))
 
 
 def wrap(wrapper: str, values: Floats, statistic: str) -> Floats:
@@ -33,15 +39,16 @@ def wrap(wrapper: str, values: Floats, statistic: str) -> Floats:
 
 
 class Wrapped(Term):
-    """Each wrapper leaves zero and missing as they are, and so keeps a sparse term's background."""
+    """A function of each value of the ``inner`` term."""
 
     def __init__(self, wrapper: str, inner: Term, statistic: str) -> None:
         super().__init__(inner.history)
         if inner.levels is not None:
             raise InputError(f"{wrapper} needs numbers, and this attribute is text.")
         self._wrapper, self._inner, self._statistic = wrapper, inner, statistic
-        self.scope, self.background, self.elements = inner.scope, inner.background, inner.elements
-        self.drifts, self.costly, self.may_be_missing = inner.drifts, inner.costly, inner.may_be_missing
+        self.scope, self.elements, self.drifts, self.costly = inner.scope, inner.elements, inner.drifts, inner.costly
+        self.background, of_missing = wrap(wrapper, np.array([inner.background, np.nan]), statistic).tolist()
+        self.may_be_missing = inner.may_be_missing and bool(np.isnan(of_missing))
         self.unit = f"log(1 + {inner.unit})" if wrapper == "log1p" and inner.unit else ""
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
@@ -51,7 +58,31 @@ class Wrapped(Term):
         return self._inner.changes(times)
 
     def positive_pairs(self) -> Sets | Ints | None:
-        return self._inner.positive_pairs()
+        return None if self._wrapper == "recency" else self._inner.positive_pairs()
+
+    def digests(self) -> Sequence[str]:
+        return self._inner.digests()
+
+
+class Lagged(Term):
+    """A counting term as it stood ``lag`` earlier. It sees just the events that a window of that length does not."""
+
+    def __init__(self, inner: Term, lag: float) -> None:
+        super().__init__(inner.history)
+        self._inner, self._lag = inner, lag
+        self.scope, self.elements, self.drifts, self.costly = inner.scope, inner.elements, inner.drifts, inner.costly
+        self.background, self.may_be_missing = inner.background, inner.may_be_missing
+        self.unit, self.levels = inner.unit, inner.levels
+
+    def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        return self._inner.values(sender, receiver, window_start(time, self._lag))
+
+    def changes(self, times: Floats) -> Changes | None:
+        return self._inner.changes(window_start(times, self._lag))
+
+    def jumps(self, start: float, end: float) -> Floats:
+        earlier, entry = (start - self._lag, end - self._lag), self.history.entry
+        return np.r_[self._inner.jumps(*earlier), self.history.events.times_between(*earlier), entry] + self._lag
 
     def digests(self) -> Sequence[str]:
         return self._inner.digests()

@@ -1,4 +1,4 @@
-"""The baseline hazard of a sampled fit, by Breslow's estimator with sampling weights."""
+"""The baseline hazard, and that of a sampled fit by Breslow's estimator with sampling weights."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -17,12 +17,12 @@ from remscale.pipeline.storage.shards import RowGroup, Shards
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_POINTS = 2000
+_POINTS = 2000  # about so many event times of a sampled fit are kept
 
 
 @dataclass(frozen=True, eq=False)
 class BaselineHazard:
-    """The cumulative rate of a pair whose score is zero, at up to some 2,000 event times."""
+    """The cumulative rate of a pair whose score is zero."""
 
     time: Floats
     cumulative: Floats  # over the events up to and including that time

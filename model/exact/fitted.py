@@ -8,7 +8,7 @@ import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.formula import TIME
-from remscale.data_specs.summaries import Z95, AalenSummary, CoxSummary, ExactSummary
+from remscale.data_specs.summaries import Z95, AalenSummary, Coefficient, CoxSummary, ExactSummary
 from remscale.features.arrays import Floats, Values
 from remscale.model.archive import Arrays
 from remscale.model.fit import Fit
@@ -18,7 +18,7 @@ from remscale.model.variance import Contrast, Variance
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-BASELINE = "baseline"
+BASELINE, INTERCEPT = "baseline", "intercept"
 _CURVE_POINTS = 500
 
 
@@ -79,12 +79,17 @@ class CoxFit(_ExactFit):
         return Variance(self.covariance, self.clustered if self.clustered.size else None, self.report.cluster_freedom)
 
     @property
+    def slopes(self) -> dict[str, Coefficient]:
+        """The summary's coefficients, but for the intercept."""
+        return {name: row for name, row in self.report.coefficients.items() if name in self.design.names}
+
+    @property
     def _shown(self) -> list[int]:
-        return [self.design.names.index(name) for name in self.report.coefficients]
+        return [self.design.names.index(name) for name in self.slopes]
 
     def effects(self) -> dict[str, Values]:
         """Tabulate each straight line, centred over the risk sets: ``term, x, estimate, lower, upper``."""
-        names, shown = list(self.report.coefficients), self._shown
+        names, shown = list(self.slopes), self._shown
         centre = self.centre[shown]
         low, high = np.minimum(self.extent[0, shown], centre), np.maximum(self.extent[1, shown], centre)
         x = np.linspace(low, high, 51, axis=1)
@@ -127,7 +132,9 @@ class CoxFit(_ExactFit):
         from remscale.model.plots.exact import draw_cox
 
         return draw_cox(
-            self.report, self.spread[self._shown], self.variance.margin(np.eye(len(self.estimate))[self._shown])
+            replace(self.report, coefficients=self.slopes),
+            self.spread[self._shown],
+            self.variance.margin(np.eye(len(self.estimate))[self._shown]),
         )
 
 

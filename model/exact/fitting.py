@@ -28,7 +28,7 @@ def fit_exact(
     if settings.kind not in EXACT_KINDS:
         raise InputError(f"kind = {settings.kind!r} is not an exact fit. Choose from: {', '.join(EXACT_KINDS)}.")
     bandwidth = None if settings.bandwidth is None else duration("bandwidth", settings.bandwidth, store.clock.unit)
-    problem = ExactProblem(History.of(store, vectors, resources), sample, settings.terms, settings.base)
+    problem = ExactProblem(History.of(store, vectors, resources), sample, settings.terms, settings)
     log.info(
         "Exact fit of %s events, in risk sets of up to %s.",
         f"{problem.cases.time.size:,}",

@@ -23,8 +23,9 @@ def exact_middle(
     residuals: Floats,
     expected: Callable[[Ints], Expected],
     inverse: Floats,
+    spared: Floats | float = 0.0,
 ) -> Floats:
-    """Sum the squares of the groups' scores. ``residuals`` is each case's columns less the mean of its risk set."""
+    """Sum the squares of the groups' scores. ``residuals`` and ``spared`` are those of a ``Point``."""
     cases, n_nodes = groupings.cases, problem.risk.history.n_nodes
     nodes, codes = np.arange(n_nodes), pair_code(cases.sender, cases.receiver)
     has_all = n_nodes**2 <= _ALL_PAIRS
@@ -38,8 +39,9 @@ def exact_middle(
         sides = {name.partition(".")[0] for name in atoms}
         if "cluster" in sides or (sides == {"sender"} and problem.risk.fixed_sender):
             # Such a group holds whole risk sets, over which the model expects nothing.
-            keys, owed = groupings.keys(atoms, cases), np.zeros((0, 1 + residuals.shape[1]))
+            keys, owed, scores = groupings.keys(atoms, cases), np.zeros((0, 1 + residuals.shape[1])), residuals
         else:
+            scores = residuals + spared
             if sides in ({"sender"}, {"receiver"}):
                 members = Identities(nodes, nodes, nodes)
                 owed = expected_once().of_senders if "sender" in sides else expected_once().of_receivers
@@ -51,8 +53,9 @@ def exact_middle(
         groups, group = np.unique(keys, return_inverse=True)
         observed, owed = (
             np.column_stack([np.bincount(own, column, groups.size) for column in rows.T]).astype(float)
-            for own, rows in ((group[: len(residuals)], residuals), (group[len(residuals) :], owed))
+            for own, rows in ((group[: len(residuals)], scores), (group[len(residuals) :], owed))
         )
-        owed[:, 0] *= 1 - owed[:, 0] / len(residuals)
+        if not problem.exposure:  # the number of events is then given
+            owed[:, 0] *= 1 - owed[:, 0] / len(residuals)
         middle += multiple * groupings.square(observed - owed[:, 1:], owed, inverse)
     return middle

@@ -19,10 +19,10 @@ from remscale.features.whole_sets.change_log import ChangeLog
 from remscale.features.whole_sets.sweep import TiedCases, WholeSets
 from remscale.model.exact import kernels
 from remscale.model.exact.expected_kernels import Sums, Watched, fill_sums
+from remscale.model.exact.summands import SCOPES, Summands
 from remscale.model.linear_design import LinearDesign
 from remscale.pipeline.runtime.executor import Threads
 
-_SCOPES = ("sender", "receiver", "sparse")
 _BATCH_CELLS = 2**20  # 8 MB of moments
 _THREADED_CELLS = 10**7  # about 50 ms of work
 _BATCHES_PER_THREAD = 8  # late batches cost more than early ones, so each thread gets several
@@ -116,27 +116,17 @@ class CarriedMoments:
             raise TooManyChanges
         if risk.fixed_sender and any(term.drifts for term in terms.values()):
             raise TooManyChanges
-        log = ChangeLog(risk, terms, groups.times)
-        n_nodes = log.n_nodes
-        part = np.concatenate(
-            [[_SCOPES.index(log.scopes[effect.label])] * len(effect.names) for effect in design.products]
-        )
-        # The kernel wants the constant, then the columns of each scope together.
-        self._column = np.r_[0, 1 + np.argsort(np.argsort(part, kind="stable"))]
-        bounds = 1 + offsets_of(np.bincount(part, minlength=3))
-
+        self._summands = summands = Summands(risk, terms, design, groups.times, origin)
+        log, n_nodes, self._width = summands.log, summands.log.n_nodes, 1 + summands.owner.size
+        # The kernel has the constant, and then the summands.
+        bounds = 1 + offsets_of(np.bincount(summands.scope, minlength=3))
         changes = [
             (track.step, k * n_nodes + track.member, 0, track.values[0])
-            for k, track in enumerate(log.at_risk[scope] for scope in _SCOPES)
+            for k, track in enumerate(log.at_risk[scope] for scope in SCOPES)
         ]
-        if sum(log.tracks[e.label].step.size * len(e.names) for e in design.products) > risk.history.most_changes:
-            raise TooManyChanges
-        for effect, rows in zip(design.products, design.rows, strict=True):
-            track = log.tracks.pop(effect.label)
-            values = effect.columns({effect.label: track.values})
-            for column, row in enumerate(values, rows.start):
-                target = part[column] * n_nodes + track.member
-                changes.append((track.step, target.astype(np.int32), self._column[1 + column], row - origin[column]))
+        for column, scope in enumerate(summands.scope, 1):
+            track = summands.tracks.pop(0)
+            changes.append((track.step, (scope * n_nodes + track.member).astype(np.int32), column, track.values))
         steps, targets, columns, new_values = zip(*changes, strict=True)
         step, target = np.concatenate(steps), np.concatenate(targets).astype(np.int32)
         order = np.argsort(pair_code(step, target), kind="stable")
@@ -151,18 +141,18 @@ class CarriedMoments:
         self.cells = self._count_cells(groups, risk.fixed_sender)
         # The work of summing afresh, which is the price of skipping steps.
         n_slots = 0 if risk.fixed_sender else log.slot_ends.shape[1]
-        self.jump_cells = float(2 * n_nodes + n_slots) * self._column.size
+        self.jump_cells = float(2 * n_nodes + n_slots) * self._width
 
     def _count_cells(self, groups: TiedCases, fixed_sender: bool) -> float:
         """Estimate the work of a pass: each line is taken at half of its final length."""
         lengths = np.diff(self._layout.line_offsets).ravel()
         target = self._log.target[run_starts(self._log.target)]
         lines = groups.sender if fixed_sender else target[target < lengths.size]
-        return float(lengths[lines].sum() / 2 + target.size) * self._column.size
+        return float(lengths[lines].sum() / 2 + target.size) * self._width
 
     def __call__(self, coefficients: Floats, groups: TiedCases) -> Iterator[Moments]:
         """Threads take batches in turn, each skipping those of the others, if that is cheap beside a batch."""
-        width, own = self._column.size, threading.local()
+        width, own = self._width, threading.local()
         n_batches = max(_BATCHES_PER_THREAD * self._workers, groups.step.size * width**2 // _BATCH_CELLS)
         cells = self.cells * groups.step.size / self._n_groups
         threaded = self._workers > 1 and cells > max(_THREADED_CELLS, 4 * n_batches * self.jump_cells)
@@ -172,7 +162,8 @@ class CarriedMoments:
                 own.state = self._start(coefficients)
             step, sender = groups.step[batch.groups], groups.sender[batch.groups]
             kernels.fill_moments(self._layout, own.state, self._log, step, sender, batch.matrix, batch.log_scale)
-            return batch._replace(matrix=batch.matrix[:, self._column[:, None], self._column])
+            log_scale = batch.log_scale + self._summands.log_factor(coefficients, step)
+            return Moments(batch.groups, self._summands.moments(batch.matrix, step), log_scale)
 
         return Threads(self._workers if threaded else 0).stream(
             fill, _batches(groups, width, n_batches if threaded else 1)
@@ -182,7 +173,7 @@ class CarriedMoments:
         self, coefficients: Floats, groups: TiedCases, log_hazard: Floats, means: Floats, pairs: Ints
     ) -> Expected:
         """Do what ``SweptMoments.expected`` does."""
-        layout, width, order = self._layout, self._column.size, np.argsort(self._column)
+        layout, width, summands = self._layout, self._width, self._summands
         n_nodes, slots = layout.line_offsets.shape[1] - 1, pair_code(*layout.ends)
         place = np.searchsorted(pairs, slots).clip(max=pairs.size - 1)
         row = np.where(pairs[place] == slots, place, -1)
@@ -203,19 +194,20 @@ class CarriedMoments:
             of_pairs=np.zeros((pairs.size, width)),
         )
         sums.cell[:, 0], watched = 1, Watched(ends, offsets, lines, np.r_[row, others])
+        hazard = np.exp(log_hazard + summands.log_factor(coefficients, groups.step))
         fill_sums(
-            layout.bounds, np.r_[0.0, coefficients][order], self._log, watched, sums,
-            groups.step, groups.sender, np.exp(log_hazard), np.c_[np.ones(len(means)), means].take(order, axis=1),
+            layout.bounds, summands.coefficients(coefficients), self._log, watched, sums,
+            groups.step, groups.sender, hazard, summands.means(means, groups.step),
         )  # fmt: skip
         if groups.sender[0] >= 0:
             sums.of_nodes[kernels.SENDER] = 0
-        return Expected(*(own[:, self._column] for own in (*sums.of_nodes, sums.of_pairs)))
+        return Expected(*map(summands.totals, (*sums.of_nodes, sums.of_pairs)))
 
     def _start(self, coefficients: Floats) -> kernels.PassState:
-        layout, width = self._layout, self._column.size
+        layout, width = self._layout, self._width
         n_nodes, n_slots = layout.line_offsets.shape[1] - 1, layout.ends.shape[1]
         state = kernels.PassState(
-            coefficients=np.r_[0.0, coefficients][np.argsort(self._column)],
+            coefficients=self._summands.coefficients(coefficients),
             taken=np.zeros(1, np.int64),
             node=np.zeros((n_nodes, layout.bounds[kernels.PAIR])),
             live=np.zeros((2, n_nodes), bool),

@@ -8,22 +8,25 @@ from typing import Any, Self
 import numpy as np
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.formula import statistics_of
+from remscale.data_specs.formula import TIME, statistics_of
+from remscale.data_specs.model import Model
 from remscale.data_specs.settings.sample import Sample
-from remscale.features.arrays import offsets_of
+from remscale.features.arrays import offsets_of, run_starts
 from remscale.features.history.history import History
 from remscale.features.risk_sets.cases import Cases, iter_cases
 from remscale.features.risk_sets.kinds import risk_set_of
 from remscale.features.terms import build_terms, check_terms
 from remscale.features.terms.base import TooManyChanges
 from remscale.features.whole_sets.sweep import TiedCases, statistics_at
+from remscale.model.exact.exposure import AT_END, Exposure
 from remscale.model.exact.moments import CarriedMoments, SweptMoments
-from remscale.model.linear_design import Bases, LinearDesign
+from remscale.model.linear_design import LinearDesign
 
 MAX_EVENTS = 5_000_000
 MAX_CELLS = 10**10  # members visited in one pass, times columns
 _LONG_PASS_CELLS = 2 * 10**7  # about a tenth of a second
 _PILOT_STRETCHES, _PILOT_ONE_IN = 4, 32  # the pilot's passes together cost less than one whole pass
+_FIRST_POINTS = 4  # in each interval, where rates move within it
 _INSTEAD = 'Use kind = "linear", which samples controls, or a shorter period.'
 
 
@@ -34,11 +37,12 @@ class TooLarge(InputError):
 class ExactProblem:
     """The modelled events, their columns, and the means to sum over their risk sets."""
 
-    def __init__(self, history: History, sample: Sample, entries: Sequence[str], base: Bases | None = None) -> None:
+    def __init__(self, history: History, sample: Sample, entries: Sequence[str], settings: Model | None = None) -> None:
+        settings = settings or Model()
         statistics = statistics_of(entries)
         check_terms(statistics, sample.plugins)
         self.risk = risk = risk_set_of(history, sample)
-        terms = build_terms(statistics, history)
+        self._terms = terms = build_terms(statistics, history)
         design = LinearDesign.of(entries, terms)
         pieces: list[Cases] = []
         for piece in iter_cases(risk):
@@ -49,11 +53,16 @@ class ExactProblem:
                     f"coefficients. {_INSTEAD}"
                 )
         self.cases = cases = Cases.join(pieces)
-        self.groups = groups = TiedCases.of(cases, risk)
+        self.ties = settings.ties
+        if self.ties == "efron" and not run_starts(cases.time, cases.sender, cases.receiver).all():
+            raise InputError(
+                'ties = "efron" supposes that a pair leaves the risk set when it fires, and here a pair fires twice at '
+                'one time. Use "breslow".'
+            )
         self.history_only = history.events.count - cases.time.size
 
         of_cases = statistics_at(terms, cases.candidates)
-        self.design = design = design.placed(of_cases, cases.time, base or {})
+        self.design = design = design.placed(of_cases, cases.time, settings.base)
         columns = design.matrix(of_cases, cases.time).T
         del of_cases
         # Second moments about a distant zero would lose the variance. A whole number keeps counts exact,
@@ -67,6 +76,26 @@ class ExactProblem:
                 self.origin[rows] = effect.columns(background)[:, 0]
         self.columns = columns - self.origin  # (events, columns)
 
+        self.exposure: Exposure | None = None
+        self.points = 1  # of the exposure, in each interval
+        drifts = TIME in (factor.statistic for factor in design.factors) or any(t.drifts for t in terms.values())
+        if settings.likelihood == "timing":
+            self._expose(1 if not drifts else AT_END if settings.drift == "hold" else _FIRST_POINTS)
+        else:
+            self._sum_over(TiedCases.of(cases, risk))
+
+    def finer(self) -> Self:
+        """Give the timing problem with twice as many points."""
+        other = copy(self)
+        other._expose(2 * self.points)
+        return other
+
+    def _expose(self, points: int) -> None:
+        self.points, self.exposure = points, Exposure.of(self.risk, self._terms.values(), self.cases.time, points)
+        self._sum_over(self.exposure.groups(self.risk, self.cases.time))
+
+    def _sum_over(self, groups: TiedCases) -> None:
+        risk, terms, design, self.groups = self.risk, self._terms, self.design, groups
         self.cells = float(groups.size.sum(dtype=float)) * (len(design.names) + 1)
         carried = None
         with suppress(TooManyChanges):
@@ -79,9 +108,10 @@ class ExactProblem:
                 if effect.label not in terms or terms[effect.label].scope == "dense" or terms[effect.label].drifts
             ]
             reason = f", since {', '.join(swept)} can change for every member at every event" if swept else ""
+            instead = "Use fewer terms, or a shorter period." if self.exposure else _INSTEAD
             raise TooLarge(
                 f"An exact fit would visit {self.cells:.1e} values in each pass{reason}. "
-                f"The limit is {MAX_CELLS:.0e}. {_INSTEAD}"
+                f"The limit is {MAX_CELLS:.0e}. {instead}"
             )
         self.moments = carried or SweptMoments(risk, terms, design, groups, self.origin)
 
@@ -120,6 +150,13 @@ class ExactProblem:
         if (origin := self.design.time_origin) is not None:
             moment = self.risk.history.facts.clock.spell(origin)
             notes.append(f"In products with time, time counts from {moment}, the median event's.")
+        if self.exposure:
+            clock = self.risk.history.facts.clock
+            notes.append(
+                f"The period of observation is from {clock.spell(self.exposure.start)} to "
+                f"{clock.spell(self.exposure.end)}. The intercept is the log rate of a pair, with time in "
+                f"{clock.unit or 'the unit of the data'}."
+            )
         if (self.risk.sample.controls or 1) > 1:
             notes.append(
                 "This fit uses the whole risk set. `controls` acts on exports and on the evaluation's baseline."

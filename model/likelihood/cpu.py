@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from remscale.model.likelihood.sets import (
 )
 from remscale.model.passes import spread_groups
 from remscale.pipeline.runtime.progress import progress
-
-Output = TypeVar("Output")
 
 _LONG_PASS_EVENTS = 2_000_000  # a pass over fewer takes about a tenth of a second
 _PAIRS = 2  # the purpose of the draws of pairs
@@ -54,7 +52,7 @@ class Likelihood:
         other.parts = [self.parts[number] for number in spread_groups(len(self.parts), size, self.seed, 0)[0]]
         return other
 
-    def each(self, label: str, task: Callable[[EncodedSets, int], Output]) -> Iterator[Output]:
+    def each[Output](self, label: str, task: Callable[[EncodedSets, int], Output]) -> Iterator[Output]:
         """Yield ``task(chunk, number)`` for every part."""
 
         def run(part: list[int]) -> Output:
@@ -62,7 +60,7 @@ class Likelihood:
 
         return self._watch(label, self.cache.readers.stream(run, self.parts))
 
-    def _watch(self, label: str, results: Iterator[Output]) -> Iterator[Output]:
+    def _watch[Output](self, label: str, results: Iterator[Output]) -> Iterator[Output]:
         if self.n_events < _LONG_PASS_EVENTS:
             yield from results
             return

@@ -16,7 +16,7 @@ from remscale.model.data.cache import ShardCache
 from remscale.model.data.encoding import EncodedSets, KnotPositions
 from remscale.model.design.cells import CURVE_CELLS, SURFACE_SIDE
 from remscale.model.design.table import Design
-from remscale.model.likelihood.cpu import Likelihood, Output
+from remscale.model.likelihood.cpu import Likelihood
 from remscale.model.likelihood.sets import MemberPairs, Weights, draw_member_pairs, join_pairs
 from remscale.model.passes import spread_groups
 from remscale.pipeline.runtime.executor import Threads
@@ -110,7 +110,7 @@ class TorchLikelihood(Likelihood):
     def _tensor(self, array: Any) -> Any:
         return None if array is None else torch.as_tensor(array, device=self.device)
 
-    def _each(self, label: str, task: Callable[[Interpolation, int], Output]) -> list[Output]:
+    def _each[Output](self, label: str, task: Callable[[Interpolation, int], Output]) -> list[Output]:
         # Another thread reads and copies the next slab during the work on this one.
         joined = Threads(1).stream(lambda part: EncodedSets(**self.cache.join(part, self.cache.readers)), self.parts)
         slabs = zip(joined, self.parts, strict=True)

@@ -124,7 +124,10 @@ class Pilot:
             share = 1.0 if wanted >= sampling.pilot_events else count * each / (last - first)
             if share:
                 cases = Cases.join(select_cases(risk, *found) for found in events.locate(first, last))
-                n_events, n_pools = n_events + cases.time.size, n_pools + run_starts(cases.time, cases.sender).sum()
+                n_events, n_pools = (
+                    n_events + cases.time.size,
+                    n_pools + int(run_starts(cases.time, cases.sender).sum()),
+                )
                 blocks.append(cases.take(uniform(risk.sample.seed, PILOT, cases.event) < share))
         return blocks, n_events / n_pools if sampling.shared and n_pools else 1.0
 

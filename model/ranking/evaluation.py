@@ -33,7 +33,9 @@ class Evaluation:
         methods = {}
         for name, rank, log_likelihood in zip(self.methods, self.rank, self.log_likelihood, strict=True):
             methods[name] = {
-                **{f"recall@{k}": self._mean(rank <= k) for k in RECALL_AT if k < max(2, self.risk_set_size.max())},
+                **{
+                    f"recall@{k}": self._mean(rank <= k) for k in RECALL_AT if k < max(2, int(self.risk_set_size.max()))
+                },
                 "mean_reciprocal_rank": self._mean(1 / rank),
                 "relative_rank": self._mean(rank / self.risk_set_size),
                 "log_likelihood": None if np.isnan(log_likelihood).any() else self._mean(log_likelihood),

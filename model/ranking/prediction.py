@@ -68,7 +68,7 @@ def predict(
         history = with_newcomer(store, vectors, times[0], vector, classes, resources)
     # For one sender at one time, each tally goes through all the events, and only paths need others' pairs.
     history.events.keep_more_chunks(history.budget.take(history.budget.free_bytes / 4))
-    if nodes.size == 1 and not sample.plugins and not any(bind(name).entry.make.costly for name in statistics):
+    if nodes.size == 1 and not sample.plugins and not any(bind(name).needs_all_pairs for name in statistics):
         history.index_only_of = int(nodes[0])
     terms, (distinct_times, steps) = build_terms(statistics, history), np.unique(times, return_inverse=True)
     sets, scorer = WholeSets(risk_set_of(history, sample), terms, distinct_times), scorer_of(fit, terms)
@@ -117,11 +117,11 @@ def _find_senders(history: History, ids: pa.ChunkedArray, senders: Sequence[str]
     return np.array([numbers[sender] for sender in senders], np.int32)
 
 
-def scorer_of(fit: Fit, terms: Mapping[str, Term]) -> Scorer:
+def scorer_of(fit: Fit, terms: Mapping[str, Term], *, additive: bool = True) -> Scorer:
     """Give the fit's score of the statistics that these terms compute."""
     if GROUP in fit.inputs() and GROUP not in terms:
         raise InputError("This takes one model for all events. Fit one without `by`.")
-    return Scorer(tuple(terms), _with_own_levels(fit, terms))
+    return Scorer(tuple(terms), _with_own_levels(fit, terms), additive)
 
 
 def _with_own_levels(fit: Fit, terms: Mapping[str, Term]) -> Callable[[dict[str, Values], Any], Floats]:

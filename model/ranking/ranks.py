@@ -83,9 +83,13 @@ def _refuse_long_sweep(cells: float, advice: str) -> None:
 
 
 def rank_cases(
-    risk: RiskSet, terms: Mapping[str, Term], cases: Cases, scorers: Mapping[str, Scorer]
+    risk: RiskSet,
+    terms: Mapping[str, Term],
+    cases: Cases,
+    scorers: Mapping[str, Scorer],
+    advice: str = "Lower [evaluate] events",
 ) -> dict[str, Ranks]:
-    """Rank each case among all the members of its risk set, by each scorer."""
+    """Rank each case among all the members of its risk set, by each scorer. ``advice`` goes with a refusal."""
     groups = TiedCases.of(cases, risk)
     statistics = statistics_at(terms, cases.candidates)
     standings = {name: _Standing(scorer(terms, statistics, cases.time), groups) for name, scorer in scorers.items()}
@@ -101,7 +105,7 @@ def rank_cases(
                 list(Threads(risk.history.resources.workers).stream(rank, pairs))
     if swept:
         needed = {name: terms[name] for scorer in swept.values() for name in scorer.statistics}
-        _refuse_long_sweep(groups.size.sum(dtype=float) * count_columns(needed), "Lower [evaluate] events")
+        _refuse_long_sweep(groups.size.sum(dtype=float) * count_columns(needed), advice)
         sets = WholeSets(risk, needed, groups.times)
         with progress("Ranking", groups.step.size) as advance:
             for group, (step, sender, strata) in enumerate(groups.sets()):

@@ -31,7 +31,7 @@ from remscale.pipeline.storage.folder import Folder, Part, digest
 
 # What sorting one partition takes, in bytes: measured on 20M and 42M events at one time.
 _EVENT_BYTES = 105
-_WITH_ATTRIBUTES = ("attributes", "changes", "pairs")
+_WITH_ATTRIBUTES = ("attributes", "changes", "pairs", "globals")
 
 
 def staged_parts(records: list[SourceRecord]) -> dict[str, list[str]]:
@@ -69,7 +69,7 @@ def resolve(
     cites_apart = "nodes" in redated and CITING_TIME in database.columns("staged_nodes")
     event_columns = database.columns("staged_events")
     timed = "time" in event_columns
-    of_nodes, of_pairs = create_typed_views(database, data, staged, records)
+    of_nodes, of_pairs, of_globals = create_typed_views(database, data, staged, records)
     attributes = database.columns("staged_attributes") if "attributes" in staged else {}
     own_attributes = names_in(database, "staged_attributes") if attributes else []
     topics = find_topics(needs.topics, staged, own_attributes)
@@ -140,7 +140,7 @@ def resolve(
     entry_inferred = infer and not rules.lists_references
     side_parts = {name: part.name for name, part in side_tables.items()}
     facts = data.kind, data.cite_same_time, asdict(clock), data.two_mode, entry_inferred
-    seed = digest(facts, side_parts, sorted(of_nodes.faults), sorted(of_pairs.faults))
+    seed = digest(facts, side_parts, sorted(of_nodes.faults), sorted(of_pairs.faults | of_globals.faults))
     if data.clock == "filing":  # an event's sender may enter in any later partition
         seed = digest(seed, [parts["nodes"].name for parts in by_partition])
     nodes_set_aside = _count_reasons([parts["roster"] for parts in by_partition])
@@ -161,7 +161,7 @@ def resolve(
         side_tables=side_parts,
         attributes=[*own_attributes, *(name for topic in topics.values() for name in topic.attributes)],
         spelt=sorted(of_nodes.spelt),
-        faults={"nodes": of_nodes.faults, "pairs": of_pairs.faults},
+        faults={"nodes": of_nodes.faults, "pairs": of_pairs.faults, "globals": of_globals.faults},
         set_aside=_count_reasons([parts["aside"] for parts in by_partition]),
         nodes_set_aside=nodes_set_aside,
         notes=notes,

@@ -1,15 +1,15 @@
-"""Type the tables that hold attributes, match them to the nodes, and store those of pairs and of changes."""
+"""Type the tables that hold attributes, match them to the nodes, and store those of pairs, changes and globals."""
 
 from pathlib import Path
 
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.formula import canonical
 from remscale.data_specs.manifests import SourceRecord
-from remscale.data_specs.schemas import ATTRIBUTE, RECEIVES, SENDS
+from remscale.data_specs.schemas import ATTRIBUTE, HOLDS_FROM, RECEIVES, SENDS
 from remscale.data_specs.settings.data import Data
 from remscale.pipeline.ingest.attributes import Attributes, joined_sets, names_in, type_attributes
 from remscale.pipeline.ingest.nodes import one_row_each
-from remscale.pipeline.runtime.database import Database
+from remscale.pipeline.runtime.database import Database, quote
 from remscale.pipeline.storage.folder import Folder, Part
 from remscale.pipeline.storage.tables import write_table
 
@@ -17,9 +17,10 @@ from remscale.pipeline.storage.tables import write_table
 def create_typed_views(
     database: Database, data: Data, staged: dict[str, list[str]], records: list[SourceRecord]
 ) -> list[Attributes]:
-    """Create the typed views of the tables with attributes, and describe those of nodes and those of pairs."""
+    """Create the typed views of the tables with attributes, and describe those of nodes, pairs and globals."""
     found = []
-    for tables, keys in ((("attributes", "changes"), ("nodes", "changes")), (("pairs",), ("pairs",))):
+    for tables in (("attributes", "changes"), ("pairs",), ("globals",)):
+        keys = ["nodes" if table == "attributes" else table for table in tables]
         rows = {table: f"untyped_{table}" for table in tables if table in staged}
         typed = type_attributes(database, list(rows.values()), [r for r in records if r.table in keys])
         if "attributes" in tables and (data.combine or any(record.reader == "attributes" for record in records)):
@@ -52,7 +53,7 @@ def match_nodes(database: Database, folder: Folder, records: list[SourceRecord])
 def write_side_tables(
     database: Database, folder: Folder, data: Data, staged: dict[str, list[str]], notes: list[str]
 ) -> dict[str, Part]:
-    """Write the pairs and the changes, and add to ``notes`` how many of their rows are left out."""
+    """Write the pairs, the changes and the globals, and add to ``notes`` how many of their rows are left out."""
     nodes = "(FROM roster WHERE reason IS NULL)"
     joins = {
         "pairs": (
@@ -66,6 +67,7 @@ def write_side_tables(
             "time, node",
             f"(SELECT t.*, n.node::INTEGER AS node, id AS label FROM staged_changes AS t JOIN {nodes} AS n USING (id))",
         ),
+        "globals": ("time", "(SELECT *, 'the time ' || time AS label FROM staged_globals)"),
     }
     parts = {}
     for name in sorted(joins.keys() & staged.keys()):
@@ -75,6 +77,7 @@ def write_side_tables(
             raise InputError(f"{source}: no row names a node of the network. Check its ids.")
         if matched < listed:
             notes.append(f"{listed - matched:,} of the {listed:,} rows of `{name}` name no node, and are left out.")
+        keys += f", {quote(HOLDS_FROM)}" if HOLDS_FROM in database.columns(rows) else ""
         sql = one_row_each(database, rows, keys, label="label", source=source)
         table = database.table(f"{sql} ORDER BY {keys}")
         table = table.rename_columns([column.removeprefix(ATTRIBUTE) for column in table.schema.names])

@@ -85,6 +85,7 @@ READERS = {
         Reader("attributes", side_tables.read_attributes, _own_table),
         Reader("pairs", side_tables.read_pairs, _own_table),
         Reader("changes", side_tables.read_changes, _own_table),
+        Reader("globals", side_tables.read_globals, _own_table),
         Reader("prepared", case_control.read_prepared, _own_table),
         Reader("patentsview-patents", releases.read_patentsview_patents, _patents),
         Reader("patentsview-citations", releases.read_citations, _citations),

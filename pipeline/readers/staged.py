@@ -7,8 +7,9 @@ events     release, sender_key, receiver_key, sender_text, receiver_text, reason
 classes    release, key, class (null if the code is not valid)
 texts      release, key, text_key, text (both null if it is empty)
 attributes key, and attributes
-pairs      sender, receiver, and attributes
+pairs      sender, receiver, and attributes; and perhaps ``HOLDS_FROM``
 changes    id, time, and attributes
+globals    time, and attributes
 prepared   stratum, member, sender, receiver, cluster, reason, and attributes; and perhaps time and offset
 ========== ==================================================================================================
 

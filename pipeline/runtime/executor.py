@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from remscale.data_specs.errors import InputError
 from remscale.pipeline.runtime.progress import progress
@@ -18,9 +18,6 @@ log = logging.getLogger(__name__)
 WORKER_WAIT_SECONDS = 60  # a batch system may start workers some time after their scheduler
 _POLL_SECONDS = 0.5
 
-Item = TypeVar("Item")
-Output = TypeVar("Output")
-
 
 class Executor(Protocol):
     """Where tasks run. A task must be safe to repeat, since a cluster runs it again when its worker dies."""
@@ -28,7 +25,7 @@ class Executor(Protocol):
     def count_workers(self) -> int:
         """Count the tasks that can run side by side."""
 
-    def run(self, task: Callable[[Item], Output], items: Sequence[Item], label: str) -> list[Output]:
+    def run[Item, Output](self, task: Callable[[Item], Output], items: Sequence[Item], label: str) -> list[Output]:
         """Return ``[task(item) for item in items]``, under a progress bar. A task's error is raised here."""
 
 
@@ -41,7 +38,7 @@ class Threads:
     def count_workers(self) -> int:
         return max(1, self.workers)
 
-    def run(self, task: Callable[[Item], Output], items: Sequence[Item], label: str) -> list[Output]:
+    def run[Item, Output](self, task: Callable[[Item], Output], items: Sequence[Item], label: str) -> list[Output]:
         # One worker would gain nothing, and Ctrl-C reaches only the main thread.
         threads = self if self.workers > 1 else Threads(0)
         outputs = []
@@ -51,7 +48,9 @@ class Threads:
                 advance(1)
         return outputs
 
-    def stream(self, task: Callable[[Item], Output], items: Iterable[Item], *, ahead: int = 0) -> Iterator[Output]:
+    def stream[Item, Output](
+        self, task: Callable[[Item], Output], items: Iterable[Item], *, ahead: int = 0
+    ) -> Iterator[Output]:
         """Yield ``task(item)`` in order. At most ``ahead`` outputs, by default two for each worker, are held."""
         if self.workers == 0 or (isinstance(items, Sequence) and len(items) == 1):
             yield from map(task, items)
@@ -81,7 +80,7 @@ class Cluster:
         with self._connect() as client:
             return self._await_workers(client)
 
-    def run(self, task: Callable[[Item], Output], items: Sequence[Item], label: str) -> list[Output]:
+    def run[Item, Output](self, task: Callable[[Item], Output], items: Sequence[Item], label: str) -> list[Output]:
         with progress(label, len(items)) as advance, self._connect() as client:
             futures = client.map(task, items, pure=False)
             waiting, pause = futures, 0.01

@@ -103,7 +103,7 @@ def list_sources(data: Data, needs: Needs = NO_NEEDS) -> list[SourceFile]:
     """List the files that go into the store. Every source in ``data`` must be a path."""
     files = []
     for name, source in data.sources().items():
-        if (key := name.partition("_")[0]) in ("nodes", "pairs", "changes"):
+        if (key := name.partition("_")[0]) in ("nodes", "pairs", "changes", "globals"):
             reader = "attributes" if key == "nodes" and (data.is_bulk or name != key) else key
             files += [SourceFile(path, reader, table=key) for path in expand(Path(source), key)]
     if data.format == "openalex":
@@ -117,6 +117,8 @@ def list_sources(data: Data, needs: Needs = NO_NEEDS) -> list[SourceFile]:
         if not paths:
             raise SourceAbsent(f"[data] source: {source} holds no file of events. Check the path.")
         _refuse_packed_copies(paths)
+        if data.ordered and len(paths) > 1:
+            raise InputError(f"[data] ordered takes one file, and {source} has {len(paths)}. Join them in order.")
         return [SourceFile(path, reader) for path in paths] + files
     if data.format == "uspto-xml":
         weekly = expand(source, "source", {".xml"})

@@ -117,10 +117,10 @@ class EventStore:
         return self._read("references", ["sender", "count", "time"]).sort_by("sender")
 
     def side_table(self, name: str) -> pa.Table | None:
-        """Read ``pairs`` or ``changes``, if the study has it.
+        """Read ``pairs``, ``changes`` or ``globals``, if the study has it.
 
-        ``pairs`` has ``sender, receiver``, sorted and distinct. ``changes`` has ``time, node``, sorted and
-        distinct; its nulls mean no change. Attributes follow under their own names, typed as those of nodes.
+        ``pairs`` has ``sender, receiver`` and perhaps ``HOLDS_FROM``, ``changes`` has ``time, node``, and ``globals``
+        has ``time``. Those are sorted and distinct. Attributes follow under their own names, typed as those of nodes.
         """
         part = self.manifest.side_tables.get(name)
         return pq.ParquetFile(self.snapshot.path(part)).read() if part else None

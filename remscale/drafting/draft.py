@@ -22,6 +22,7 @@ _SIDE_TABLES = {
     "vectors": ("vectors", "embeddings"),
     "pairs": ("pairs",),
     "changes": ("changes",),
+    "globals": ("globals",),
 }
 _TEMPLATES = ("patents", "localisation", "examiners", "policy")
 _TRIAL_BYTES = 5 * 10**7  # larger data is not ingested just to draft its study
@@ -30,6 +31,7 @@ _COMMENTS = {
     "columns": 'your names; receiver may be a list, such as ["To", "Cc"]',
     "header": "the columns, in order",
     "separator": '" " is any run of spaces and tabs',
+    "ordered": "no column holds times, so the rows are taken to be in order",
     "two_mode": "senders and receivers are separate sets",
     "recipient_separator": "a cell may list several receivers",
     "kind": "dream | spline | linear use sampled controls; cox | aalen use the whole risk set",

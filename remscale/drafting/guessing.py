@@ -47,7 +47,8 @@ def guess_keys(path: Path, told: dict[str, Any], *, has_nodes: bool) -> tuple[di
 
 
 def _guess(database: Database, path: Path, told: dict[str, Any], has_nodes: bool) -> tuple[dict[str, Any], list[str]]:
-    request = Request(Data(source=path, **told))
+    is_ordered = bool(told.get("ordered"))
+    request = Request(Data(source=path, network="repeated" if is_ordered else None, **told))
     names = {role: request.spelling.names_of(role) or usual.split() for role, usual in _SYNONYMS.items()}
     with (
         suppress(InputError),
@@ -63,11 +64,11 @@ def _guess(database: Database, path: Path, told: dict[str, Any], has_nodes: bool
         roles = _find_roles(cells, names)
         for role in told.get("columns", ()):
             cells.require(*names[role])
-        if "receiver" not in roles or ("time" not in roles and not has_nodes):
+        if "receiver" not in roles or not ("time" in roles or has_nodes or is_ordered):
             lacking = "time" if "receiver" in roles else "receiver"
             raise InputError(
                 f"no column looks like a {lacking}. Name it with --{lacking}. Citations may instead take "
-                "their times from a nodes.csv in the same folder."
+                "their times from a nodes.csv in the same folder. If the rows have only their order, add --ordered."
             )
         # What is ambiguous is left for `run` to ask about.
         for role, read in (("time", read_time), ("weight", read_number)):
@@ -100,7 +101,7 @@ def _network(cells: Cells, roles: dict[str, str]) -> dict[str, Any]:
         cells.findings.guesses.get("two_mode")
         or (canonical(cells.names[sender]), canonical(cells.names[receiver])) in _ITEMS
     )
-    if not two_mode and ("time" not in roles or cites_at_once(cells, sender, roles["time"])):
+    if not (two_mode or cells.data.ordered) and ("time" not in roles or cites_at_once(cells, sender, roles["time"])):
         return {"network": "citation"}
     most, rows = cells.database.run(
         f"SELECT max(n), sum(n) FROM (SELECT count(*) AS n FROM cells GROUP BY {sender}, {receiver})"

@@ -35,7 +35,8 @@ def _defused(text: Any) -> Any:
 
 
 def _for_spreadsheets(table: pa.Table) -> pa.Table:
-    columns = [_defused(column) if pa.types.is_string(column.type) else column for column in table.columns]
+    texts = pa.string(), pa.large_string()
+    columns = [_defused(column.cast(pa.string())) if column.type in texts else column for column in table.columns]
     return pa.table(columns, _defused(pa.array(table.schema.names)).to_pylist())
 
 

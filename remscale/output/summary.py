@@ -80,6 +80,7 @@ class Summary(dict[str, Any]):
 
     def estimates(self) -> list[TextTable]:
         fit = {"kind": self["kind"], "log-likelihood": self.get("log_likelihood")}
+        fit |= {key: self.get(key) for key in ("likelihood", "ties") if self.get(key) in ("timing", "efron")}
         fit |= {"clustered by": self.get("clustered_by")} | (self.get("sampling") or {})
         sections = {
             f"Events by {self.get('by')}": self.get("groups"),

@@ -12,11 +12,13 @@ import tomlkit
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
+from remscale.data_specs.errors import InputError
 from remscale.data_specs.manifests import EvaluationManifest, Published
 from remscale.data_specs.settings.data import Data
 from remscale.data_specs.settings.study import Settings
 from remscale.data_specs.settings.writing import toml_document
 from remscale.data_specs.versions import __version__
+from remscale.model.exact.fitted import CoxFit
 from remscale.model.fit import Fit
 from remscale.model.sampled_fit import SampledFit
 from remscale.output.figures import as_data_uri, save_figure
@@ -32,11 +34,13 @@ _LIBRARIES = ("duckdb", "pyarrow", "numba", "numpy", "scipy", "torch", "sentence
 def write_report(
     context: Context, fit: Fit, summary: Summary, evaluation: Snapshot | None, folder: Folder, key: str
 ) -> Snapshot:
-    """Check a sampled fit, draw all figures, and commit them with the page."""
+    """Check the fit, draw all figures, and commit them with the page."""
     figures: dict[str, Figure] = {"effects": fit.figure()}
     page: dict[str, Any] = {"fit_tables": [], "is_prepared": context.is_prepared, "evaluation": []}
     if isinstance(fit, SampledFit):
         _check_sampled(context, fit, figures, page)
+    if isinstance(fit, CoxFit):
+        _check_exact(context, fit, figures, page)
     if evaluation:
         from remscale.model.ranking.evaluation import Evaluation
 
@@ -98,6 +102,25 @@ def _check_sampled(context: Context, fit: SampledFit, figures: dict[str, Figure]
     if context.is_prepared or context.settings.sample.match or context.model.by:  # these have no one baseline
         return
     figures["baseline_hazard"] = baseline_hazard(fit, shards, resources).figure()
+
+
+def _check_exact(context: Context, fit: CoxFit, figures: dict[str, Figure], page: dict[str, Any]) -> None:
+    from remscale.features.history.history import History
+    from remscale.model.checks.score_tests import ExactChecks, usual_outside
+
+    history, sample = partial(History.of, context.store, context.vectors, context.resources), context.settings.sample
+    try:
+        checks = ExactChecks(fit, history(), sample, context.model, usual_outside(history(), sample))
+    except InputError:  # the further terms pass a limit that the fit itself did not
+        checks = ExactChecks(fit, history(), sample, context.model, ())
+    tests = checks.tests()
+    for hypothesis in dict.fromkeys(test.hypothesis for test in tests):
+        rows = {
+            test.term: {"statistic": test.statistic, "p": test.p} for test in tests if test.hypothesis == hypothesis
+        }
+        page["fit_tables"].append(table_of(f"Tests of each term, that {hypothesis}", "term", rows))
+    if not sample.match:
+        figures["baseline_hazard"] = checks.baseline_hazard().figure()
 
 
 def _as_toml(settings: Settings) -> str:

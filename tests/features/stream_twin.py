@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass, field
 from functools import cache
 
+import butts_twin
 import numpy as np
 import pyarrow as pa
 
@@ -84,6 +85,8 @@ class Stream:
     inferred: bool = False
     sample: Sample = field(default_factory=Sample)
     same_time: bool = False
+    loads: list = field(default_factory=list)  # (time, value) of a global
+    trust: list = field(default_factory=list)  # (time, sender, receiver, value) of a pair
 
     @property
     def n(self):
@@ -99,7 +102,10 @@ class Stream:
             nodes |= {"time": self.entry, "exit": [None if math.isinf(x) else x for x in self.exit]}
         if self.two_mode:
             nodes["mode"] = ["sender" if i % 2 == 0 else "receiver" for i in range(self.n)]
-        pairs = [(s, r, x) for (s, r), x in self.pairs.items()]
+        pairs = [{"sender": ids[s], "receiver": ids[r], "distance": x} for (s, r), x in self.pairs.items()]
+        if self.trust:
+            pairs = [row | {"time": None, "trust": 0.0} for row in pairs]
+            pairs += [{"sender": ids[s], "receiver": ids[r], "time": t, "trust": x} for t, s, r, x in self.trust]
         source = {
             "sender": [ids[s] for s in sender],
             "receiver": [ids[r] for r in receiver],
@@ -113,9 +119,8 @@ class Stream:
             two_mode=self.two_mode,
             infer_entry=self.inferred,
             cite_same_time=self.same_time,
-            pairs=pa.Table.from_pylist([{"sender": ids[s], "receiver": ids[r], "distance": x} for s, r, x in pairs])
-            if pairs
-            else None,
+            pairs=pa.Table.from_pylist(pairs) if pairs else None,
+            globals=pa.table(list(zip(*self.loads, strict=True)), ["time", "load"]) if self.loads else None,
             changes=pa.Table.from_pylist([{"time": t, "id": ids[i], "size": x} for t, i, x in self.changes])
             if self.changes
             else None,
@@ -182,6 +187,8 @@ class Stream:
         return y
 
     def value(self, statistic, s, r, t):
+        if statistic in butts_twin.TERMS:
+            return butts_twin.TERMS[statistic](self, s, r, t)
         name, bracket, rest = statistic.partition("(")
         if name in COUNTING:
             return COUNTING[name](self.counts(bracket + rest, t), s, r)

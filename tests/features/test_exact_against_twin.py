@@ -15,9 +15,10 @@ from remscale.data_specs.model import Model
 from remscale.features.history.history import History
 from remscale.model.exact import moments as exact_moments
 from remscale.model.exact import problem as exact_problem
-from remscale.model.exact.cox import fit_cox, partial_likelihood
+from remscale.model.exact.cox import fit_cox
 from remscale.model.exact.fitted import AalenFit, CoxFit
 from remscale.model.exact.fitting import fit_exact
+from remscale.model.exact.likelihoods import likelihood_at
 from remscale.model.exact.problem import ExactProblem
 from remscale.model.linear_design import Factor, LinearDesign, Product
 from remscale.pipeline.resources import Resources
@@ -69,7 +70,7 @@ def test_the_partial_likelihood_equals_brute_force_however_large_the_coefficient
     spread = np.vstack([x for _, x, _ in groups]).std(axis=0) + 0.1
     for seed, scale in enumerate([0, 0.3, 3, 10, 10, 25]):
         beta = np.random.default_rng(seed).normal(size=spread.size) * scale / spread
-        found, expected = partial_likelihood(problem, beta), twin.cox(groups, beta)
+        found, expected = likelihood_at(problem, beta), twin.cox(groups, beta)
         assert_allclose(found.log_likelihood, expected[0], rtol=1e-9)
         assert_allclose(found.residuals / spread, expected[1] / spread, atol=1e-6)
         assert_allclose(*(x / np.outer(spread, spread) for x in (found.information, expected[2])), atol=1e-5)
@@ -125,11 +126,11 @@ def test_threads_and_a_pilot_that_skip_steps_equal_brute_force(stored, setting, 
     groups = twin.expand(stream, problem.design.names)
     beta = 0.3 / (np.vstack([x for _, x, _ in groups]).std(axis=0) + 0.1)
     expected = twin.cox(groups, beta)[1]
-    assert_allclose(partial_likelihood(problem, beta).residuals, expected, atol=1e-8)
+    assert_allclose(likelihood_at(problem, beta).residuals, expected, atol=1e-8)
     pilot = problem.pilot()
     kept = np.repeat(np.isin(problem.groups.step, pilot.groups.step), np.diff(problem.groups.offsets))
     assert 0.1 < kept.mean() < 0.6
-    assert_allclose(partial_likelihood(pilot, beta).residuals, expected[kept], atol=1e-8)
+    assert_allclose(likelihood_at(pilot, beta).residuals, expected[kept], atol=1e-8)
     plain = copy(problem)
     plain.pilot = lambda: None
     assert_allclose(*(fit_cox(own, Model(cluster="none")).estimate for own in (problem, plain)), rtol=1e-6, atol=1e-8)

@@ -1,3 +1,4 @@
+import butts_twin
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -53,6 +54,7 @@ def test_the_twin_covers_every_built_in_term():
     covered = [*COUNTING, *OTHERS, "text_similarity", "vector_product", "receiver_references"]
     # These have their twins in test_people_and_publications.py.
     covered += ["same_assignee", "shared_inventor", "same_country", "same_state", "distance_km"]
+    covered += [*butts_twin.TERMS, "hour", "weekday"]  # the last two in test_checks.py
     built_in = [name for name, entry in TERMS.items() if entry.make.__module__.startswith("remscale.")]
     assert [name for name in built_in if not any(term.startswith(name) for term in covered)] == []
 

@@ -14,7 +14,7 @@ from remscale.features.history.history import History
 from remscale.model.estimators import middle as sampled
 from remscale.model.estimators.middle import sampled_middle
 from remscale.model.exact import middle as exact
-from remscale.model.exact.cox import partial_likelihood
+from remscale.model.exact.likelihoods import likelihood_at
 from remscale.model.exact.middle import exact_middle
 from remscale.model.exact.problem import ExactProblem
 from remscale.model.groupings import Groupings, Identities, choose_groupings
@@ -156,7 +156,7 @@ def test_coxs_errors_are_lin_and_weis_on_the_expanded_table(tmp_path, monkeypatc
         owed.append(len(cases) * p[:, None] * (x - p @ x))
         observed.append(np.bincount(cases, minlength=len(x))[:, None] * (x - p @ x))
     scores, (sender, receiver) = np.vstack(observed) - np.vstack(owed), np.array(ends).T
-    point, cases = partial_likelihood(problem, beta), problem.cases
+    point, cases = likelihood_at(problem, beta), problem.cases
     expected = partial(problem.moments.expected, beta, problem.groups, point.log_hazard, point.means)
     number = np.array([int(name[1:]) for name in store.nodes("id").to_pylist()])
     team, ids = np.arange(stream.n) % 4, Identities(cases.sender, cases.receiver, cases.cluster)

@@ -12,7 +12,7 @@ import remscale
 from remscale import InputError, Study
 from remscale.features.history.history import History
 from remscale.model.checks.hazard import baseline_hazard
-from remscale.model.exact.cox import partial_likelihood
+from remscale.model.exact.likelihoods import likelihood_at
 from remscale.model.exact.problem import ExactProblem
 from remscale.model.pilot import rounds
 from remscale.pipeline.resources import Resources
@@ -78,7 +78,7 @@ def test_the_zero_the_density_the_importance_and_the_hazard_are_those_of_the_ris
     assert result.model.banded[TERMS[2]].density[0] == pytest.approx((uniform[TERMS[2]] == 0).mean(), abs=0.02)
     shards, context = result.study.run().shards, fits["cox"].study.run()
     problem = ExactProblem(History.of(context.store), context.settings.sample, TERMS)
-    breslow = np.exp(partial_likelihood(problem, slopes).log_hazard - slopes @ problem.origin).sum()
+    breslow = np.exp(likelihood_at(problem, slopes).log_hazard - slopes @ problem.origin).sum()
     assert baseline_hazard(result.model, shards, Resources()).cumulative[-1] == pytest.approx(breslow, rel=0.03)
 
 

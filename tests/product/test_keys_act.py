@@ -57,7 +57,7 @@ def test_a_key_that_would_do_nothing_for_prepared_rows_is_refused(keys):
         ({"infer_entry": True}, "infer_entry would do nothing"),
         ({"nodes": pd.DataFrame({"id": [1], "time": [5]})}, "column 'time' would be ignored"),
         ({"nodes": pd.DataFrame({"id": [1], "classes": ["G06"]})}, "column 'classes' would be ignored"),
-        ({"pairs": pd.DataFrame({"sender": [2], "receiver": [1], "time": [9], "x": [1]})}, "'time' would be ignored"),
+        ({"pairs": pd.DataFrame({"sender": [2], "receiver": [1], "time": [9], "x": [1]})}, "has dates as times"),
         ({"categories": ["examiner"]}, "no column citation_category"),
     ],
 )

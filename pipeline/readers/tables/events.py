@@ -10,6 +10,7 @@ from remscale.pipeline.readers.parsing.columns import (
     optional_column,
     read_id,
     receiver_key_sql,
+    refuse_column,
     refuse_commented_rows,
     rejected_sql,
     required_column,
@@ -36,8 +37,12 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
         refuse_listed_senders(cells, ends[0])
         sender, rows = read_id(cells, ends[0]), "cells"
         reasons, extra = {"filtered": rejected_sql(cells)}, {}
+        if data.ordered:
+            refuse_column(cells, "time", "ordered = true numbers the events by their rows")
+            rows, extra["time"] = "(SELECT *, row_number() OVER (ORDER BY line)::DOUBLE AS place FROM cells)", "place"
+            cells.findings.dated = False
         # Citations need no time, so a study's name for it may be meant for the nodes alone.
-        if column := (required_column if data.needs_event_times else find_column)(cells, "time"):
+        elif column := _time_column(cells):
             extra["time"] = read_time(cells, column)
             _refuse_time_of_day(cells, column, extra["time"])
             if data.needs_event_times:
@@ -54,13 +59,20 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
             extra["category"] = cells.label(column)
         if listed := recipients_sql(cells, ends[1:]):
             rows = f"""(SELECT *, unnest(CASE WHEN len(recipients) > 0 THEN recipients ELSE [''] END) AS recipient
-                        FROM (SELECT *, {listed} AS recipients FROM cells))"""
+                        FROM (SELECT *, {listed} AS recipients FROM {rows}))"""
             message = f"concat_ws(chr(0), tidy_id({sender}), {extra.get('time', 0)}, list_sort(recipients))"
             extra["cluster"] = f"text_key({message})"
         if column := optional_column(cells, "cluster"):
             extra["cluster"] = f"coalesce(plain_key({cells.label(column)}), xor(sender_key, -1))"
         receiver = "recipient" if listed else read_id(cells, ends[1])
         yield Staged({"events": events_sql(_keyed(cells, rows, sender, receiver), reasons, extra)}, cells.findings)
+
+
+def _time_column(cells: Cells) -> str | None:
+    try:
+        return (required_column if cells.data.needs_event_times else find_column)(cells, "time")
+    except InputError as error:
+        raise InputError(f"{error} If the rows have only their order, set ordered = true in [data].") from None
 
 
 def _refuse_controls(cells: Cells) -> None:

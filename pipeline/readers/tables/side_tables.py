@@ -1,12 +1,13 @@
-"""Readers for a user's own tables of nodes, pairs and changes."""
+"""Readers for a user's own tables of nodes, pairs, changes and globals."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.schemas import RECEIVES, SENDS
+from remscale.data_specs.schemas import HOLDS_FROM, RECEIVES, SENDS
 from remscale.pipeline.readers.parsing.cells import Cells
 from remscale.pipeline.readers.parsing.columns import (
+    find_column,
     optional_column,
     read_ids,
     receiver_key_sql,
@@ -17,7 +18,7 @@ from remscale.pipeline.readers.parsing.columns import (
 from remscale.pipeline.readers.parsing.loading import open_cells
 from remscale.pipeline.readers.parsing.values import read_attribute, read_time
 from remscale.pipeline.readers.staged import Request, Staged, nodes_sql, texts_sql
-from remscale.pipeline.runtime.database import Database
+from remscale.pipeline.runtime.database import Database, quote
 
 _LISTED = ("entry", "exit", "text", "classes")  # only by the table that lists the nodes
 
@@ -73,17 +74,30 @@ def read_attributes(database: Database, path: Path, request: Request) -> Iterato
 def read_pairs(database: Database, path: Path, request: Request) -> Iterator[Staged]:
     ends = ("sender", "receiver")
     with open_cells(database, path, request, [spellings(request, end) for end in ends]) as cells:
-        refuse_column(cells, "time", "the attributes of pairs hold at all times")
         ids = ", ".join(f"{_normal_id(raw)} AS {end}" for end, raw in zip(ends, read_ids(cells, *ends), strict=True))
-        yield Staged({"pairs": f"SELECT {ids} {_attributes(cells, *ends, spelt=False)} FROM cells"}, cells.findings)
+        if column := find_column(cells, "time"):
+            ids += f", coalesce({read_time(cells, column)}, '-inf'::DOUBLE) AS {quote(HOLDS_FROM)}"
+        sql = f"SELECT {ids} {_attributes(cells, *ends, 'time', spelt=False)} FROM cells"
+        yield Staged({"pairs": sql}, cells.findings)
+
+
+def _change_time(cells: Cells) -> str:
+    time = read_time(cells, required_column(cells, "time"))
+    if line := cells.database.value(f"SELECT min(line) FROM cells WHERE ({time}) IS NULL"):
+        raise InputError(f"row {line} has no time. Give the time at which the change takes effect.")
+    return time
 
 
 def read_changes(database: Database, path: Path, request: Request) -> Iterator[Staged]:
     with open_cells(database, path, request, [spellings(request, role) for role in ("id", "time")]) as cells:
         for role in ("exit", "text"):
             refuse_column(cells, role, "only attributes can change")
-        time = read_time(cells, required_column(cells, "time"))
-        if line := database.value(f"SELECT min(line) FROM cells WHERE ({time}) IS NULL"):
-            raise InputError(f"row {line} has no time. Give the time at which the change takes effect.")
+        time = _change_time(cells)
         columns = f"{_normal_id(*read_ids(cells, 'id'))} AS id, {time} AS time {_attributes(cells, 'id', 'time')}"
         yield Staged({"changes": f"SELECT {columns} FROM cells"}, cells.findings)
+
+
+def read_globals(database: Database, path: Path, request: Request) -> Iterator[Staged]:
+    with open_cells(database, path, request, [spellings(request, "time")]) as cells:
+        sql = f"SELECT {_change_time(cells)} AS time {_attributes(cells, 'time', spelt=False)} FROM cells"
+        yield Staged({"globals": sql}, cells.findings)

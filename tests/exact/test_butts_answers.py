@@ -1,0 +1,98 @@
+"""Expected values: relevent 1.2-1, goldfish 1.6.10, survival 3.5.3 and R's glm."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from real_networks import DATA, needs_data
+from studies import exported
+
+import remscale
+
+pytestmark = needs_data
+SHARES = [f"{side}_{way}degree" for side in ("sender", "receiver") for way in ("in", "out", "")]
+NAMES = {
+    **{f"{name}_share": f"{name}(share=true)" for name in (*SHARES, "inertia", "reciprocity")},
+    **{f"AB-{kind}": f"shift(AB-{kind})" for kind in ("BA", "BY", "XA", "XB", "XY", "AY")},
+    **{name.replace(".", "_"): name for name in ("sender.teacher", "sender.female", "receiver.teacher")},
+    "sum_coordinator": "sum(coordinator)",
+    "any_inertia": "any(inertia)",
+    "any_reciprocity": "any(reciprocity)",
+    "transitivity_partners": "transitivity(partners=true)",
+    "night": "global.night",
+    "weekend": "global.weekend",
+}
+HOURS = np.arange(1220659200, 1224374400, 3600)
+GLOBALS = pd.DataFrame({"time": HOURS, "night": (HOURS // 3600 - 5) % 24 < 9, "weekend": (HOURS // 86400 - 2) % 7 < 2})
+
+
+def keys_of(folder):
+    return {"nodes": DATA / folder / "nodes.csv", "network": "repeated"}
+
+
+def assert_matches(path, model, events, **keys):
+    expected = pd.read_csv(path).query("model == @model").set_index("term").rename(NAMES)
+    rows = expected.dropna(subset="se")
+    result = remscale.fit(events, list(rows.index.drop("intercept", errors="ignore")), kind="cox", **keys)
+    found, summary = result.coefficients().set_index("term").loc[rows.index], result.summary()
+    for column in ("estimate", "se"):
+        assert (abs(found[column] - rows[column]) <= 1e-6 * np.maximum(abs(rows.estimate), rows.se)).all()
+    assert summary["log_likelihood"] == pytest.approx(expected.estimate["log_likelihood"], rel=1e-8)
+    assert summary["events_modelled"] == expected.estimate["events"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "file", "model", "keys"),
+    [
+        ("wtc-police", "expected", "small", {}),
+        ("wtc-police", "expected", "large", {}),
+        ("classroom", "expected", "timing", {"likelihood": "timing", "start": 0, "end": 50.92}),
+        ("social-evolution", "expected", "choice", {"receiver_choice": True}),
+        (
+            "social-evolution",
+            "expected-global",
+            "timing",
+            {"likelihood": "timing", "start": 1220659200, "end": 1224374400, "globals": GLOBALS.astype(int)},
+        ),
+    ],
+)
+def test_fits_match_the_packages(folder, file, model, keys):
+    assert_matches(DATA / folder / f"{file}.csv", model, DATA / folder / "events.csv", **keys_of(folder), **keys)
+
+
+@pytest.mark.parametrize("folder", ["wtc-police", "classroom"])
+def test_statistics_match_relevents(folder):
+    expected = pd.read_csv(DATA / folder / "statistics.csv", index_col="event").rename(columns=NAMES)
+    keys = keys_of(folder) | {"terms": list(expected), "proposal": "uniform"}
+    rows = exported(remscale.Study.from_tables(DATA / folder / "events.csv", **keys)).query("case == 1")
+    np.testing.assert_allclose(rows.sort_values("time")[list(expected)], expected, rtol=1e-8, atol=1e-8)
+
+
+def daily_contacts():
+    events = pd.read_csv(DATA / "irvine-50" / "events.csv")
+    return events.assign(time=events.time // 86400), keys_of("irvine-50") | {"network": "first-contact", "start": 12545}
+
+
+@pytest.mark.parametrize("ties", ["breslow", "efron"])
+def test_ties_match_coxph(ties):
+    events, keys = daily_contacts()
+    assert_matches(DATA / "irvine-50-frailty" / "expected.csv", ties, events, **keys, ties=ties)
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
+def test_efrons_clustered_errors_match_coxph(tmp_path):
+    events, keys = daily_contacts()
+    events, ids = events.sort_values("time").drop_duplicates(["sender", "receiver"]), pd.read_csv(keys["nodes"]).id
+    pairs, tables = pd.MultiIndex.from_product([ids, ids], names=["s", "r"]), []
+    first = events.set_index(["sender", "receiver"]).time
+    own, reverse = first.reindex(pairs).to_numpy(), first.reindex(pairs.swaplevel()).to_numpy()
+    for t in events.time[events.time >= keys["start"]].unique():
+        table = pairs.to_frame(index=False).assign(t=t, y=1 * (own == t), x=1 * (reverse < t))
+        tables.append(table[(table.s != table.r) & ~(own < t)])
+    pd.concat(tables).to_csv(tmp_path / "rows.csv", index=False)
+    code = "library(survival); cat(sqrt(coxph(Surv(t - 1, t, y) ~ x, read.csv('rows.csv'), cluster = r)$var))"
+    done = subprocess.run(["Rscript", "-e", code], cwd=tmp_path, capture_output=True, text=True, check=True)
+    found = remscale.fit(events, ["reciprocity"], kind="cox", ties="efron", cluster="receiver", **keys).coefficients()
+    assert found.cluster_se[0] == pytest.approx(float(done.stdout), rel=1e-5)
