@@ -150,7 +150,7 @@ def scale(root: Path, citations: int) -> None:
 
 
 def main() -> None:
-    checks = {planted: (600_000, 60_000), level: (100, 4), early: (10**7, 10**6), scale: (15 * 10**7, 15 * 10**5)}
+    checks = {planted: (600_000, 60_000), level: (50, 4), early: (10**7, 10**6), scale: (15 * 10**7, 15 * 10**5)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="a tenth of the size, or less")
     parser.add_argument("--checks", nargs="+", default=[check.__name__ for check in checks])

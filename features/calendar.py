@@ -19,7 +19,7 @@ def years_of(clock: Clock, times: Floats) -> Values:
         return np.where(np.isinf(times), np.nan, np.floor(times))
     first, last = np.floor(times[[undated, -1]]).astype("datetime64[D]").astype("datetime64[Y]")
     # In the study's time zone, the year may be one on either side of that in UTC.
-    years = np.arange(first - 1, last + 3)
+    years = np.arange(first - np.timedelta64(1, "Y"), last + np.timedelta64(3, "Y"))
     numbers, starts = years.astype(int) + 1970, years.astype("datetime64[D]").astype(float)
     for k in np.flatnonzero((numbers > 1) & (numbers < 9999)):
         starts[k] = clock.to_time(date(numbers[k], 1, 1))

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from remscale.model.dream.network import DreamNetwork
 
 _GPU_EVENTS = 2_000_000  # below this, splines are fitted before PyTorch could be imported
-_TORCH_BYTES = 3 * 10**8  # once imported
+_TORCH_BYTES = 55 * 10**7  # once imported, in the usual build, which has CUDA
 _WORKING_SHARE = 0.15  # of the setting: scores by cluster, pairs of members, shuffled buffers and the allocator's slack
 # A weight is held with its gradient, Adam's two moments, a checkpoint and the result; so is each unit at each knot.
 _WEIGHT_BYTES, _ACTIVATION_BYTES = 40, 24

@@ -130,7 +130,7 @@ def _write_missing(job: ShardJob) -> tuple[list[ShardPlan], list[Column], set[st
     """Give all plans, the columns, and the saved tallies that were used."""
     cache = WorkerCache(job)
     recipes = Recipes(job.store, cache.history, job.sample, job.statistics)
-    plans = plan_shards(cache.history, recipes, job.design, cache.groups)
+    plans = plan_shards(cache.history, recipes, job.design, cache.groups, lambda: cache.risk)
     missing = [plan for plan in plans if not all(map(job.folder.find, plan.names))]
     used = _run(job, cache, missing) if missing else []
     log.info("Shards: %d reused, %d made.", len(plans) - len(missing), len(missing))

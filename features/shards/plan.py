@@ -1,13 +1,18 @@
 """Cut the modelled period into shards, each named by all that decides its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
 
 from remscale.data_specs.settings.sample import Sample
 from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.features.history.events import CHUNK_EVENTS, Rows
 from remscale.features.history.history import History
+from remscale.features.risk_sets.cases import locate_cases
 from remscale.features.risk_sets.groups import EventGroups
+from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.terms import build_terms, columns_of
 from remscale.features.terms.reads import find_reads
@@ -42,6 +47,7 @@ class Recipes:
         self.columns = [column for statistic, built in terms.items() for column in columns_of(statistic, built)]
         check_names(self.columns)
         self._partitions, self.period = store.partitions, facts.clock.period(sample)
+        self.leaves_events_out = sample.filters_events or sample.sender_share * sample.receiver_share < 1
         reads = find_reads(list(terms), sample.plugins, store, history.vectors)
         self._settings = digest(
             STAGE_VERSIONS["features"],
@@ -62,9 +68,12 @@ class Recipes:
 
 
 def plan_shards(
-    history: History, recipes: Recipes, design: SamplingDesign, groups: EventGroups | None
+    history: History, recipes: Recipes, design: SamplingDesign, groups: EventGroups | None, risk: Callable[[], RiskSet]
 ) -> list[ShardPlan]:
-    """List the shards in time order. A name stands for as long as nothing up to the shard's end changes."""
+    """List the shards in time order. A name stands for as long as nothing up to the shard's end changes.
+
+    The ``risk`` set is asked for only if some events of a large chunk are not modelled.
+    """
     (start, end), sampling, drawing = (
         recipes.period,
         design.sampling,
@@ -81,8 +90,18 @@ def plan_shards(
             start if start > partition.start or sampling.candidates else None,
             end if end < partition.stop else None,
         ]
-        for rows in chunk.split(most):
+        pieces = chunk.split(most)
+        if len(pieces) > 1 and (recipes.leaves_events_out or start > partition.start or end < partition.stop):
+            pieces = _split_by_cases(risk(), chunk, most)
+        for rows in pieces:
             name = digest(recipes.up_to(chunk.partition), drawing, cuts, rows.first, rows.stop)
             reference = f"reference-{name}.parquet" if sampling.reference_share else None
             plans.append(ShardPlan(f"shard-{name}.parquet", reference, chunk, rows))
     return plans
+
+
+def _split_by_cases(risk: RiskSet, chunk: Rows, most: int) -> list[Rows]:
+    """Cut a chunk into the fewest even pieces of at most ``most`` modelled events."""
+    modelled = chunk.first + np.flatnonzero(locate_cases(risk, chunk, chunk)[1])
+    cuts = [int(modelled[piece.first]) for piece in Rows(0, 0, modelled.size).split(most)[1:]]
+    return [Rows(chunk.partition, first, stop) for first, stop in pairwise([chunk.first, *cuts, chunk.stop])]

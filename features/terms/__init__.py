@@ -8,7 +8,7 @@ from remscale.data_specs.limits import MAX_TERMS
 from remscale.data_specs.manifests import Column
 from remscale.features.history.history import History
 from remscale.features.terms import attributes, ends, nodes, pairs, places, shifts, similarity, times  # noqa: F401
-from remscale.features.terms.base import Changes, Counting, CountingTerm, Part, Term, term
+from remscale.features.terms.base import Changes, Counting, CountingTerm, Summand, Term, term
 from remscale.features.terms.binding import bind, build_term
 from remscale.features.terms.plugins import load_plugins
 from remscale.features.terms.reads import find_reads
@@ -17,7 +17,7 @@ __all__ = [
     "Changes",
     "Counting",
     "CountingTerm",
-    "Part",
+    "Summand",
     "Term",
     "build_term",
     "build_terms",

@@ -73,12 +73,12 @@ class Term:
         """Say where controls should be looked for. By default, where the terms that this one holds say."""
         return [hint for inner in self._inner_terms() for hint in inner.hints()]
 
-    def parts(self) -> Sequence["Part"]:
+    def parts(self) -> Sequence["Summand"]:
         """Split the value into a sum. If no part is dense, an exact fit need not visit every member.
 
         A term with several parts is one column of numbers, none of them missing.
         """
-        return [Part(self.history, self.scope, self.values, self.changes, self.background, self.drifts)]
+        return [Summand(self.history, self.scope, self.values, self.changes, self.background, self.drifts)]
 
     def jumps(self, start: float, end: float) -> Floats:
         """List at least the times in a period at which values jump, other than those of events and of tables' rows."""
@@ -100,7 +100,7 @@ class Term:
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class Summand:
     """One summand of a term. Each field means what it does in a ``Term``."""
 
     history: History

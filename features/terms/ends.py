@@ -10,7 +10,7 @@ from remscale.data_specs.formula import canonical
 from remscale.features.arrays import Floats, Nodes, Values
 from remscale.features.history.history import History
 from remscale.features.terms.attributes import OwnAttribute
-from remscale.features.terms.base import Part, Term, term
+from remscale.features.terms.base import Summand, Term, term
 from remscale.features.terms.binding import bind, build_term, names_term
 
 
@@ -45,11 +45,13 @@ class BothEnds(Term):
         ours, theirs = self._ours.values(sender, sender, time), self._theirs.values(receiver, receiver, time)
         return self._combine(ours.astype(float), theirs.astype(float))
 
-    def parts(self) -> Sequence[Part]:
+    def parts(self) -> Sequence[Summand]:
         if self._combine not in (np.add, np.subtract) or self.may_be_missing:
             return super().parts()
         ours, theirs, sign = self._ours, self._theirs, self._combine(0.0, 1.0)
         return [
-            Part(self.history, "sender", ours.values, ours.changes, drifts=self.drifts),
-            Part(self.history, "receiver", lambda *at: sign * theirs.values(*at), theirs.changes, drifts=self.drifts),
+            Summand(self.history, "sender", ours.values, ours.changes, drifts=self.drifts),
+            Summand(
+                self.history, "receiver", lambda *at: sign * theirs.values(*at), theirs.changes, drifts=self.drifts
+            ),
         ]

@@ -9,7 +9,7 @@ import numpy as np
 from remscale.data_specs.errors import InputError, suggest
 from remscale.features.arrays import Floats, Ints, Nodes, Values, pair_code, ranges, split_code
 from remscale.features.history.history import History
-from remscale.features.terms.base import Changes, Part, PartScope, Term, TooManyChanges, term
+from remscale.features.terms.base import Changes, PartScope, Summand, Term, TooManyChanges, term
 from remscale.features.terms.hints import Hint, Lately, Repeats
 
 if TYPE_CHECKING:
@@ -60,16 +60,16 @@ class Shift(Term):
     def changes(self, times: Floats) -> Changes | None:
         return self._changes("sparse", times) if self.scope == "sparse" else None
 
-    def parts(self) -> Sequence[Part]:
+    def parts(self) -> Sequence[Summand]:
         if self.scope == "sparse":
             return super().parts()
         scopes = [scope for scope, counts in _ALONE.items() if (self._weights * counts).any()]
-        whole = [Part(self.history, s, partial(self._alone, s), partial(self._changes, s)) for s in scopes]
+        whole = [Summand(self.history, s, partial(self._alone, s), partial(self._changes, s)) for s in scopes]
 
         def rest(*candidates: Values) -> Values:
             return self.values(*candidates) - sum(part.values(*candidates) for part in whole)
 
-        return [*whole, Part(self.history, "sparse", rest, partial(self._changes, "sparse"))]
+        return [*whole, Summand(self.history, "sparse", rest, partial(self._changes, "sparse"))]
 
     def _turns(self, start: float, end: float) -> "Turns":
         from remscale.features.history.previous import Turns

@@ -14,7 +14,7 @@ from remscale.data_specs.formula import canonical
 from remscale.features.arrays import Floats, Nodes, Values, run_starts
 from remscale.features.history.history import History
 from remscale.features.terms.attributes import encode
-from remscale.features.terms.base import Part, Term, term
+from remscale.features.terms.base import Summand, Term, term
 
 _QUARTERS = 96  # in a day: every time zone's hours start on one
 _LONGEST_PERIOD = 365.25 * 500  # days
@@ -28,8 +28,8 @@ class _OfTime(Term):
         new = run_starts(time)
         return self.at(time[new])[np.cumsum(new) - 1]
 
-    def parts(self) -> Sequence[Part]:
-        return [Part(self.history, "time", self.values)]
+    def parts(self) -> Sequence[Summand]:
+        return [Summand(self.history, "time", self.values)]
 
 
 @term("global.")

@@ -23,7 +23,7 @@ from remscale.features.arrays import (
 from remscale.features.grouping import group_by
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.terms import Term
-from remscale.features.terms.base import Changes, Part, TooManyChanges
+from remscale.features.terms.base import Changes, Summand, TooManyChanges
 
 
 class Track(NamedTuple):
@@ -43,7 +43,7 @@ def by_element(values: Values) -> Floats:
     return np.atleast_2d(np.asarray(values, float).T)
 
 
-def follow(term: Term | Part, times: Floats) -> Track:
+def follow(term: Term | Summand, times: Floats) -> Track:
     """Record each change of a term's value over the ascending ``times``, or raise ``TooManyChanges``."""
     changes = None if term.scope == "dense" else term.changes(times)
     if changes is None:
@@ -87,7 +87,7 @@ class ChangeLog:
     In ``at_risk``, which is keyed by scope, nodes begin at 0 and slots at 1.
     """
 
-    def __init__(self, risk: RiskSet, terms: Mapping[str, Term | Part], times: Floats) -> None:
+    def __init__(self, risk: RiskSet, terms: Mapping[str, Term | Summand], times: Floats) -> None:
         if any(term.scope == "dense" for term in terms.values()) or not risk.lists_all_gaps:
             raise TooManyChanges
         self.times, self.n_nodes = times, risk.history.n_nodes

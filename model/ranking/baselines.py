@@ -48,6 +48,8 @@ def logistic_baseline(shards: Shards, entries: Sequence[str], terms: Mapping[str
         labels.append(member == 0)
     x = np.concatenate(columns)
     scale = np.where(x.std(axis=0) > 0, x.std(axis=0), 1)
-    fit = LogisticRegression(C=1e4, solver="newton-cholesky").fit((x - x.mean(axis=0)) / scale, np.concatenate(labels))
+    fit = LogisticRegression(alpha=1e-4, solver="newton-cholesky").fit(
+        (x - x.mean(axis=0)) / scale, np.concatenate(labels)
+    )
     slopes = fit.coef_[0] / scale
     return Scorer(tuple(terms), lambda values, time: slopes @ design.matrix_of(values, time), additive)

@@ -109,3 +109,13 @@ def test_a_plugin_term_runs_on_a_cluster_and_an_edit_redoes_its_shards(tmp_path)
     plugin.write_text(PLUGIN % "+")
     rows = read_rows(*stream.shards(tmp_path / "local", statistics, vectors=True))
     np.testing.assert_array_equal(rows[statistics[0]], 2 * (rows["receiver_indegree"] + rows["sender_indegree"]))
+
+
+@pytest.mark.parametrize("keys", [{"receiver_share": 0.3}, {"start": 13}, {"classes": ("B",)}])
+def test_shards_are_sized_by_the_events_that_are_modelled(tmp_path, monkeypatch, keys):
+    stream = make_stream("repeated", n=20, n_events=400, **keys)
+    whole = read_rows(*stream.shards(tmp_path / "whole", ["inertia"], partition_events=10**6))
+    monkeypatch.setattr(plan, "SHARD_CELLS", 2 * 5 * 10)  # ten events
+    store, shards = stream.shards(tmp_path / "cut", ["inertia"], partition_events=10**6)
+    assert_same_rows(read_rows(store, shards), whole)
+    assert 1 < len(list(tmp_path.glob("cut/shards/parts/shard-*.parquet"))) == -(-shards.n_events // 10) < 40
