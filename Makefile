@@ -33,8 +33,9 @@ train: $(if $(PYTHON),,$(READY))
 	@$(call link,build/train)
 	PYTHONSAFEPATH=1 PYTHONPATH="build/train$${PYTHONPATH:+:$$PYTHONPATH}" $(or $(PYTHON),$(VENV)/bin/python) -m remscale fit "$(or $(SHARDS),$(STUDY))" $(if $(OUT_DIR),--out "$(OUT_DIR)") $(ARGS)
 
+# Two processes share the cores, so idle threads must sleep.
 test: $(READY)
-	$(VENV)/bin/pytest -q -n 2 --dist worksteal
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest -q -n 2 --dist worksteal
 
 lint: $(READY)
 	$(VENV)/bin/ruff check $(CHECKED)

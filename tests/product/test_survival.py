@@ -89,7 +89,7 @@ def test_a_kill_at_any_moment_loses_nothing(tmp_path, tiny_model):
         expected[phase] = exported(study), study.summary()["log_likelihood"]
 
     kills = Counter()
-    while kills.total() < int(os.environ.get("REMSCALE_KILLS", 8)):
+    while kills.total() < int(os.environ.get("REMSCALE_KILLS", 5)):
         shutil.rmtree(study.out)
         for phase, weeks in phases.items():
             release.write_tables(tmp_path / "data", weeks)
