@@ -114,5 +114,6 @@ def _checked_sets(name: str, sets: Sets) -> Sets:
                 f"{name!r} has values such as {lists[0].as_py()!r}, which seem to be sets. "
                 "Separate their members by ';'."
             )
+    pa.default_memory_pool().release_unused()  # splitting 8M lists of inventors leaves 1 GB in Arrow's pool
     # Only classes are ever asked for by name, and the names of inventors would take 100 MB.
     return sets if name == "classes" else replace(sets, levels=pa.nulls(len(sets.levels)))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from remscale.data_specs.formula import GROUP
 from remscale.features.arrays import Values
@@ -43,6 +44,7 @@ class ShardWriter:
             chosen = uniform(self._risk.sample.seed, REFERENCE, cases.event) < self._sampling.reference_share
             group = None if group is None else group[chosen]
             folder.write(plan.reference, partial(self._write, self._uniform, cases.take(chosen), group))
+        pa.default_memory_pool().release_unused()
 
     @cached_property
     def _uniform(self) -> Proposal:

@@ -18,11 +18,11 @@ EARTH_RADIUS_KM = 6371.0088  # the mean
 @term("same_country", "country")
 class SameCountry(Same):
     def hints(self) -> Sequence[Hint]:
-        return []  # any draw is often from the sender's country
+        return []  # any draw is often from the sender's country, or state
 
 
 @term("same_state")
-class SameState(Same):
+class SameState(SameCountry):
     """Zero between two countries, whether or not their states are known."""
 
     def __init__(self, history: History) -> None:

@@ -193,6 +193,8 @@ class Pilot:
     def _fit(self, shards: Shards) -> tuple[SampledProblem, Estimate]:
         """Fit the terms that these events determine. The others, which all events may, get no effect."""
         terms, history = list(self._settings.terms), self._risk.history
+        if history.vectors:
+            history.vectors.unmap()
         resources = replace(history.resources, memory_bytes=max(history.budget.free_bytes, 10**9))
         while True:
             settings = replace(self._settings, terms=tuple(terms))
