@@ -12,7 +12,7 @@ CHECKED := remscale $(LAYERS) tests benchmarks
 # The four layers install under remscale/. This lays them out so in a folder, without installing.
 link = rm -rf $(1)/remscale && mkdir -p $(1)/remscale && ln -s $(foreach path,$(filter-out %__pycache__,$(wildcard remscale/*)) $(LAYERS),../../../$(path)) $(1)/remscale/
 
-.PHONY: demo patents refresh train test lint bench paper
+.PHONY: demo patents refresh train test test-all lint bench paper
 
 demo: $(READY)
 	$(REMSCALE) $(if $(STUDY),run "$(STUDY)",demo work/demo)
@@ -33,9 +33,9 @@ train: $(if $(PYTHON),,$(READY))
 	@$(call link,build/train)
 	PYTHONSAFEPATH=1 PYTHONPATH="build/train$${PYTHONPATH:+:$$PYTHONPATH}" $(or $(PYTHON),$(VENV)/bin/python) -m remscale fit "$(or $(SHARDS),$(STUDY))" $(if $(OUT_DIR),--out "$(OUT_DIR)") $(ARGS)
 
-# Two processes share the cores, so idle threads must sleep.
-test: $(READY)
-	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest -q -n 2 --dist worksteal
+# Two processes share the cores, so idle threads must sleep. Only test-all runs the long tests.
+test test-all: $(READY)
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest -q -n 2 --dist worksteal $(if $(filter test,$@),-m 'not slow')
 
 lint: $(READY)
 	$(VENV)/bin/ruff check $(CHECKED)

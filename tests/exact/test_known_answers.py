@@ -38,6 +38,7 @@ def test_irvine_50_matches_r(tmp_path, kind, column):
     assert summary["log_likelihood"] == (pytest.approx(-3339.92120, abs=1e-5) if kind == "cox" else None)
 
 
+@pytest.mark.slow
 def test_hep_th_matches_brute_force(tmp_path):
     model = Model(kind="cox", terms=tuple(HEP_TH))
     summary = fit_exact(hep_th(tmp_path), None, Sample(start=11464, end=11585), model, ONE).summary()

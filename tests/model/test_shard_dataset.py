@@ -29,6 +29,7 @@ def events_of(batches):
 @pytest.mark.parametrize(
     ("ranks", "workers", "batch_size"), [(1, 0, 64), (3, 0, 7), (2, 3, 100), (7, 0, 5000), (4, 0, 1)]
 )
+@pytest.mark.slow
 def test_each_event_comes_once_an_epoch_and_every_rank_gets_as_many_batches(data, ranks, workers, batch_size):
     seen, counts = [], set()
     for rank in range(ranks):
@@ -160,6 +161,7 @@ torch.distributed.destroy_process_group()
 """
 
 
+@pytest.mark.slow
 def test_a_plain_torchrun_loop_ends_with_one_model(data, tmp_path):
     """Three batches would leave one of two ranks waiting for ever."""
     result = fit(data[0], "dream", "a", "b")

@@ -87,6 +87,7 @@ def test_a_filter_that_nothing_passes_and_a_damaged_line_are_refused(snapshot):
         stored(snapshot, format="openalex")
 
 
+@pytest.mark.slow
 def test_the_same_world_gives_the_same_network_as_patents_and_as_works(tmp_path):
     def network(name, **keys):
         found = contents(Study.open(synth(tmp_path / name, 3000, **keys)).run("ingest").store)

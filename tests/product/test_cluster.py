@@ -23,6 +23,7 @@ def wait_for(condition):
         time.sleep(0.005)
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_rows_of_a_local_run(tmp_path, tiny_model):
     synth(tmp_path / "data", 20_000)
     path = write_study(

@@ -97,6 +97,7 @@ def test_a_term_that_varies_only_after_the_pilot_is_still_fitted():
 
 
 @pytest.mark.parametrize("kind", ["linear", "cox"])
+@pytest.mark.slow
 def test_coin_flips_are_seldom_significant(kind):
     rng, found = np.random.default_rng(0), []
     for _ in range(3):

@@ -20,6 +20,7 @@ def blocks(page, languages):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python|sh")], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run(page, tmp_path):
     """A page's Python runs as one script, and then its commands. Blocks marked `shell` need more than a test has."""
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

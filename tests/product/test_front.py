@@ -173,6 +173,7 @@ def test_users_text_stays_text_in_the_report_and_in_csv(mail, tmp_path):
         call("export", path, tmp_path / "e.csv")
 
 
+@pytest.mark.slow
 def test_the_commands_of_a_patent_study(tmp_path, tiny_model):
     call("synth", tmp_path / "data", "--citations", 5000, "--seed", 1, "--zip")
     path = write_study(

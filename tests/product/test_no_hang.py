@@ -50,6 +50,7 @@ def one_time(path):
     ],
     ids=["far cell", "one time", "deep network"],
 )
+@pytest.mark.slow
 def test_a_small_input_that_would_fill_the_memory_is_refused(tmp_path, name, write, keys, message):
     write(tmp_path / name)
     said = run_capped(write_study(tmp_path / "s.toml", source=name, network="repeated", memory="1GB", **keys))
@@ -66,6 +67,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 """
 
 
+@pytest.mark.slow
 def test_dream_fits_in_a_child_forked_after_a_fit(tmp_path):
     messages(900, 30).to_csv(tmp_path / "e.csv")
     done = subprocess.run([sys.executable, "-c", FORK], cwd=tmp_path, capture_output=True, text=True)

@@ -26,6 +26,7 @@ def full(tmp_path_factory):
     return remscale.synth(tmp_path_factory.mktemp("full"), 40_000, patents=12_000, vectors=True, full=True).parent
 
 
+@pytest.mark.slow
 def test_the_planted_effects_of_people_and_places_are_recovered(full):
     terms = [*PATENT_TERMS, *(f"linear({name})" for name in PLANTED_SLOPES)]
     result = remscale.fit(

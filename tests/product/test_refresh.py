@@ -1,5 +1,6 @@
 """A refresh equals a rebuild, and does only the work that the change requires."""
 
+import gc
 import json
 import logging
 import random
@@ -101,6 +102,7 @@ class Office:
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_any_sequence_of_patent_changes_equals_a_rebuild(tmp_path, tiny_model, seed):
     office = Office(tmp_path / "data", seed)
     keys = {
@@ -132,6 +134,7 @@ def test_any_sequence_of_patent_changes_equals_a_rebuild(tmp_path, tiny_model, s
 
 
 @pytest.mark.parametrize("kind", ["citation", "repeated", "first-contact"])
+@pytest.mark.slow
 def test_any_sequence_of_changes_to_a_folder_of_events_equals_a_rebuild(tmp_path, kind):
     rng = random.Random(kind)
     (tmp_path / "events").mkdir()
@@ -211,11 +214,13 @@ def test_a_new_week_leaves_earlier_shards_and_open_readers_alone(weekly, tmp_pat
     assert sum(reader.read(group, ["event"])["event"].size for group in reader.groups) == reader.n_events
 
     del reader
+    gc.collect()  # a reader that is garbage in a cycle still holds its lease
     assert stages_run(study, caplog) == []
     assert len(before) > 8 and len(before.items() - shard_files(study).items()) == 1
     assert (study.out / "shards" / "parts" / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_changed_setting_redoes_only_what_depends_on_it(weekly, tmp_path, caplog):
     study, release, keys = weekly
     release.write_tables(tmp_path, N_WEEKS - 60, abstracts=False)
@@ -244,6 +249,7 @@ def test_a_cut_off_source_stops_the_run_and_changes_nothing(weekly, tmp_path):
     assert study.summary()["events_modelled"] < 2000
 
 
+@pytest.mark.slow
 def test_verify_finds_each_damaged_part_and_run_rebuilds_it(weekly):
     study = weekly[0]
     rows = exported(study)

@@ -77,6 +77,7 @@ def assert_committed_state_is_whole(out):
         assert snapshot is None or snapshot.find_damage() == []
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_loses_nothing(tmp_path, tiny_model):
     release, rng = Release(draw_world(8000, 0)), random.Random(0)
     keys = {"format": "patentsview", "source": "data", "partition_events": 800, "kind": "linear"}
@@ -105,6 +106,7 @@ def test_a_kill_at_any_moment_loses_nothing(tmp_path, tiny_model):
     print(kills.total(), "kills:", dict(kills))
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_nothing(tmp_path):
     synth(tmp_path / "data", 20_000, vectors=True)
     (disk := tmp_path / "disk").mkdir()

@@ -14,6 +14,7 @@ from remscale.features.synth.world import PLANTED
 from remscale.features.synth.writing import synth
 
 
+@pytest.mark.slow
 def test_dream_recovers_the_planted_effects(tmp_path):
     # With few citations for each patent, few are drawn twice and set aside.
     study = Study.open(synth(tmp_path, 300_000, seed=3, patents=150_000, vectors=True))
