@@ -63,8 +63,10 @@ def saved_width(model: LanguageModel) -> int | None:
 
 def _hub_file(model: LanguageModel, *names: str) -> Path:
     """Fetch the first of these files that the model has, into the hub's folder for its commit."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import constants, hf_hub_download
 
+    # Hosts behind a mirror set this to "never", and a wait of over 24 days overflows the system's timer.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
     for name in names:
         try:
             return Path(hf_hub_download(model.name, name, revision=model.revision))
