@@ -23,8 +23,8 @@ from remscale.data_specs.settings.data import Data
 from remscale.data_specs.settings.sample import Sample
 from remscale.features.candidates import Candidates
 from remscale.features.history.history import History
+from remscale.features.opening import risk_set_of
 from remscale.features.risk_sets.cases import iter_cases
-from remscale.features.risk_sets.kinds import risk_set_of
 from remscale.features.shards.build import build_shards
 from remscale.features.terms import build_term
 from remscale.model.exact.fitting import fit_exact

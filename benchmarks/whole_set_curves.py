@@ -7,8 +7,8 @@ from numba import njit
 
 from remscale.features.candidates import Candidates
 from remscale.features.history.history import History
+from remscale.features.opening import risk_set_of
 from remscale.features.risk_sets.cases import Cases, iter_cases
-from remscale.features.risk_sets.kinds import risk_set_of
 from remscale.features.terms import build_terms
 from remscale.model.design.cells import CURVE_KNOTS
 from remscale.model.design.effects import Effect

@@ -6,3 +6,4 @@ MAX_TERMS = 1000
 MAX_TERM_LENGTH = 500  # characters
 MAX_GROUPS = 12  # of `by`
 MAX_CONTROLS = 1000
+MAX_TYPES = 32  # of event, in a risk set

@@ -69,6 +69,10 @@ class NetworkFacts(_WithClock):
     entry_inferred: bool = False  # so a node is at risk only after its entry
     cites_apart: bool = False  # a node cites at a time of its own, which the nodes' column `cites` holds
     cites_before_entry: bool = False  # and that may come first
+    directed: bool = True  # otherwise an event's sender is the lower of its two nodes
+    types: list[str] = field(default_factory=list)  # the categories, ascending, if each pair is at risk of each
+    has_sequences: bool = False  # each id starts with its sequence and IN_SEQUENCE
+    has_everyone: bool = False  # a node that only receives stands for the whole group
     event_columns: list[str] = field(default_factory=list)  # which of weight, cluster and category exist
 
     @property
@@ -141,6 +145,7 @@ class Column:
     unit: str = ""  # for axis labels
     levels: tuple[str, ...] | None = None  # categorical: the values are positions in this
     role: Literal["year", "age"] | None = None  # within a risk set, these two share a trend
+    harmonics: int = 0  # an hour of the day, whose effect is a sum of so many sines and as many cosines
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,6 +166,8 @@ class Sampling(Record):
     shares: dict[str, float] = field(default_factory=dict)  # of the mixture's components
     linear: dict[str, bool] = field(default_factory=dict)  # the pilot's effects by label, and whether each is linear
     gap: dict[str, float] = field(default_factory=dict)  # by label: the bias that pools of this size leave
+    pace: float = 0.0  # for the timing likelihood, and otherwise 0: the mean time between the pilot's events,
+    log_rate: float = 0.0  # and the intercept that goes with the pilot's score
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,6 +182,8 @@ class ShardManifest(_WithClock):
     reference: list[str] = field(default_factory=list)  # shards of some events with uniform controls
     pilot: str | None = None  # the part that holds the pilot's tables
     reversible: bool = True  # a pair can be at risk in both directions
+    directed: bool = True
+    period: tuple[float, ...] | None = None  # for the timing likelihood: controls are from all of it, at OWN_TIME
     by: str | None = None  # what the column GROUP holds, if there is one
     node_groups: dict[str, str] = field(default_factory=dict)  # by attribute: the part that numbers each node's value
 

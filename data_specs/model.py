@@ -9,7 +9,7 @@ from remscale.data_specs.errors import InputError, suggest
 
 SAMPLED_KINDS = ("dream", "spline", "linear")
 EXACT_KINDS = ("cox", "aalen")
-GROUPINGS = ("sender", "receiver", "pair", "cluster")  # besides attributes of the two nodes
+GROUPINGS = ("sender", "receiver", "node", "pair", "cluster")  # besides attributes of the two nodes
 
 NETWORK_KEYS = ("architecture", "solver", "epochs", "dropout", "ridge", "lasso")  # these act on DREAM's networks
 
@@ -28,7 +28,7 @@ class Model:
 
     kind: Literal["dream", "spline", "linear", "cox", "aalen"] = "dream"
     terms: tuple[str, ...] = ()  # empty: every column of the shards
-    likelihood: Literal["order", "timing"] = "order"  # Cox: of the events' order alone, or also of their times
+    likelihood: Literal["order", "timing"] = "order"  # of the events' order alone, or also of their times
     ties: Literal["breslow", "efron"] = "breslow"  # Cox, by order
     drift: Literal["integrate", "hold"] = "integrate"  # timing: a statistic that moves between events; held at its last
     by: str | None = None  # "category", "period" or a node's attribute: each group of events gets effects of its own

@@ -12,6 +12,8 @@ SENDS, RECEIVES = 1, 2  # bits of a node's mode
 # values are one float, as 1.1 and 1.10 or two 64-bit codes are, SPELT + name holds their text as well.
 ATTRIBUTE, SPELT = "attribute:", "spelt:"
 HOLDS_FROM = "holds from"  # a column of the pairs, if their rows have times; no attribute has a space
+IN_SEQUENCE = " / "  # in the id of a node, between its sequence and its own id
+OWN_TIME = "own time"  # a further column of shards, where controls have times of their own
 CITING_TIME = "citing_time"  # a further column, where a node's citations are not dated by its entry
 NODES = pa.schema(
     {

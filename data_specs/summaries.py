@@ -1,11 +1,14 @@
 """What each kind of fit reports. As JSON, these are the keys of ``remscale summary --json`` and of a model file."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from remscale.data_specs.clock import Clock
 from remscale.data_specs.records import Record
 
+INTERCEPT = "intercept"
 Z95 = 1.959963984540054  # standard errors on either side of a 95% interval
 
 
@@ -32,6 +35,14 @@ def wald_test(estimate: float, error: float, freedom: float | None) -> dict[str,
 
         p = float(2 * stdtr(freedom, -abs(z)))
     return {"z": z, "p": p, "lower": estimate - margin, "upper": estimate + margin}
+
+
+def period_note(clock: Clock, period: Sequence[float], member: str = "pair") -> str:
+    """Say what the intercept of the timing likelihood means."""
+    return (
+        f"The period of observation is from {clock.spell(period[0])} to {clock.spell(period[1])}. The intercept is "
+        f"the log rate of a {member}, with time in {clock.unit or 'the unit of the data'}."
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +75,8 @@ class FitSummary(Record):
     time_origin: float | None = None  # from which time counts in a product
     clustered_by: str = "none"  # the groupings that `cluster_se`, tests and bands allow for; "event": each by itself
     cluster_freedom: float | None = None  # the degrees of freedom of Student's distribution, where that is used
+    likelihood: str = "order"
+    period: tuple[float, ...] | None = None  # of observation, for the timing likelihood
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,9 +134,7 @@ class CoxSummary(ExactSummary):
     null_log_likelihood: float
     missing: dict[str, dict[str, float]]  # by effect: the share among "cases"
     iterations: int
-    likelihood: str = "order"
     ties: str = "breslow"
-    period: tuple[float, ...] | None = None  # of observation, for the timing likelihood
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,15 @@
 """The calendar years of times."""
 
 from datetime import date
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from remscale.data_specs.clock import Clock
 from remscale.features.arrays import Floats, Values
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def years_of(clock: Clock, times: Floats) -> Values:
@@ -25,3 +29,17 @@ def years_of(clock: Clock, times: Floats) -> Values:
         starts[k] = clock.to_time(date(numbers[k], 1, 1))
     sizes = np.diff(np.searchsorted(times, starts), prepend=0)
     return np.repeat(np.array([np.nan, *numbers[:-1]], np.float32), sizes)
+
+
+def moments_of(clock: Clock, times: Floats) -> "pd.DatetimeIndex":
+    """Give dated times in the study's time zone."""
+    import pandas as pd
+
+    return pd.DatetimeIndex(np.round(times * 86400e6).astype("datetime64[us]"), tz="UTC").tz_convert(clock.zone)
+
+
+def as_given(clock: Clock, times: Floats) -> Any:
+    """Give times as dates, or as the data's own numbers."""
+    if clock.dated:
+        return moments_of(clock, times)
+    return times.round().astype("int64") + clock.origin if clock.origin else times

@@ -9,6 +9,7 @@ from remscale.pipeline.runtime.compiled import kernel
 
 # Purposes, each with its own streams.
 CONTROLS, SENDER_SHARE, RANKED, THINNED, POOLS, RESAMPLED, PILOT, REFERENCE, CELLS, RECEIVER_SHARE = range(10)
+TYPES, MOMENTS, DEALT = range(10, 13)
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 

@@ -47,16 +47,30 @@ class Groupings:
         multiples: Counter[Atoms] = Counter()
         for size in range(1, len(self.names) + 1):
             for names in combinations(self.names, size):
-                multiples[self._simplest(set(names))] += (-1) ** (size + 1)
+                atoms, sign = self._simplest(set(names)), (-1) ** (size + 1)
+                multiples[atoms] += sign
+                if "node" in atoms:  # two members of one pair meet in both of its nodes
+                    multiples[self._simplest({*atoms, "pair"})] -= sign
         return {atoms: multiple for atoms, multiple in multiples.items() if multiple}
 
     def _simplest(self, names: set[str]) -> Atoms:
+        if names & {"pair", *ORDERED_PAIR}:
+            names = names - {"node"}
         if "pair" in names and (names & ORDERED_PAIR or not self.reversible):
             names = names - {"pair"} | ORDERED_PAIR
         return frozenset(name for name in names if "." not in name or name.partition(".")[0] not in names)
 
     def keys(self, atoms: Atoms, members: Identities) -> Ints:
-        """Give each member's group a number. It is small where the numbers of the nodes are."""
+        """Give each member's group a number. It is small where the numbers of the nodes are.
+
+        By ``node`` a member is in two groups, which lie along a new first axis.
+        """
+        if "node" in atoms:
+            return np.stack(
+                np.broadcast_arrays(
+                    *(self.keys(atoms - {"node"} | {end}, members) for end in sorted(ORDERED_PAIR, reverse=True))
+                )
+            )
         sender, receiver, _ = members
         parts = []
         for name in sorted(atoms):
@@ -100,18 +114,28 @@ def _join_keys(one: Values, other: Values) -> Ints:
 
 
 def choose_groupings(
-    asked: tuple[str, ...], cases: Identities, node_groups: Mapping[str, Nodes], *, reversible: bool
+    asked: tuple[str, ...],
+    cases: Identities,
+    node_groups: Mapping[str, Nodes],
+    *,
+    reversible: bool,
+    directed: bool = True,
 ) -> Groupings:
     """Check the groupings that a study names. If it names none, take all that the data has enough groups for."""
     found = Groupings(asked, cases, node_groups, reversible, is_plain=len(asked) == 1)
     has_sender, has_receiver = bool((cases.sender >= 0).all()), bool((cases.receiver >= 0).all())
-    known = {"sender": has_sender, "receiver": has_receiver, "pair": has_sender and has_receiver, "cluster": True}
+    known = {"sender": has_sender, "receiver": has_receiver, "cluster": True}
+    known |= dict.fromkeys(("node", "pair"), has_sender and has_receiver)
 
     def count(*names: str) -> int:
         return found.sizes(frozenset(names)).size
 
     for name in asked:
         side, _, attribute = name.partition(".")
+        if side in ORDERED_PAIR and not directed:
+            raise InputError(f'[model] cluster has {name!r}, and undirected events have no {side}. Use "node".')
+        if "." in name and "node" in asked:
+            raise InputError(f'[model] cluster takes "node" or {name!r}, but not both. Remove one.')
         if not known[side]:
             raise InputError(f"[model] cluster has {name!r}, and some rows do not name those nodes. Remove it.")
         if attribute and attribute not in node_groups:
@@ -122,12 +146,13 @@ def choose_groupings(
             raise InputError(f"[model] cluster has {name!r}, by which all events are in one group. Remove it.")
     if asked:
         return found
-    names = [name for name in ("sender", "receiver", "pair") if known[name] and count(name) >= _FEWEST_GROUPS]
-    if not reversible and len(names) > 1 and "pair" in names:
+    usual = ("sender", "receiver", "pair") if directed else ("node", "pair")
+    names = [name for name in usual if known[name] and count(name) >= _FEWEST_GROUPS]
+    if not (reversible and directed) and len(names) > 1 and "pair" in names:
         names.remove("pair")
     # Where a study has no clusters, each event's is its sender. Clusters within senders, as messages are, add nothing.
     within_senders = has_sender and count("cluster", "sender") == count("cluster")
-    adds_nothing = within_senders and ("sender" in names or count("cluster") == count("sender"))
+    adds_nothing = within_senders and (bool({"sender", "node"} & set(names)) or count("cluster") == count("sender"))
     if 1 < count("cluster") < cases.cluster.size and not adds_nothing:
         names.append("cluster")
     return replace(found, names=tuple(names))

@@ -20,6 +20,7 @@ from remscale.pipeline.strays import usual_range
 Bases = Mapping[str, str | int]  # reference levels, by statistic
 
 MAX_COEFFICIENTS = 1000  # of one product
+HOURS = np.linspace(0, 24, 97)  # at which a cyclic curve is shown
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +34,12 @@ class Factor:
     origin: float = 0.0  # time counts from here,
     usual: tuple[float, ...] | None = None  # and stays within this range if there are strays
     codes: tuple[float, ...] | None = None  # the value of each level; by default, its position
+    harmonics: int = 0  # an hour of the day has a sine and a cosine for each
 
     @property
     def names(self) -> Sequence[str]:
+        if self.harmonics:
+            return [f"{self.statistic}[{wave} {k + 1}]" for k in range(self.harmonics) for wave in ("sin", "cos")]
         if self.levels is None:
             return self.stored
         return [f"{self.statistic}[{level}]" for place, level in enumerate(self.levels) if place != self.reference]
@@ -50,6 +54,9 @@ class Factor:
         values = values.astype(np.float64, copy=False)
         if self.statistic == TIME:
             return (np.clip(values, self.usual[0], self.usual[1]) if self.usual else values) - self.origin
+        if self.harmonics:
+            angles = values * (np.arange(1, 1 + self.harmonics) * np.pi / 12)[:, None]
+            return np.stack([np.sin(angles), np.cos(angles)], axis=1).reshape(2 * self.harmonics, -1)
         if self.levels is None:
             return values
         return np.where(np.isnan(values), np.nan, values == self.contrasted_codes[:, None])
@@ -87,6 +94,10 @@ class Product(Record):
     @property
     def missing_name(self) -> str:
         return f"missing({self.label})"
+
+    @property
+    def is_cyclic(self) -> bool:
+        return len(self.factors) == 1 and self.factors[0].harmonics > 0
 
     @cached_property
     def names(self) -> list[str]:
@@ -131,7 +142,8 @@ class LinearDesign:
         """Give each of the ``entries`` of a study's ``terms`` a product, from the built statistics."""
         factors = {TIME: Factor(TIME, (TIME,))}
         for name, term in terms.items():
-            factors[name] = Factor(name, tuple(column.name for column in columns_of(name, term)), term.levels)
+            stored = tuple(column.name for column in columns_of(name, term))
+            factors[name] = Factor(name, stored, term.levels, harmonics=term.harmonics)
         products = []
         for formula in parse_formulas(entries):
             inputs = tuple(factors[name] for name in formula.inputs)

@@ -138,9 +138,14 @@ def _groupings(shards: Shards, settings: Model, survey: Survey) -> Groupings | N
     if asked == ("none",):
         if not (sampling and sampling.shared):
             return None
-        asked = ("pair",)  # events that share a pool are correlated through its pairs, however right the model is
+        has_receivers = (survey.identities.receiver >= 0).all()
+        asked = (
+            "pair" if has_receivers else "sender",
+        )  # events that share a pool are correlated through its pairs, however right the model is
     groups = shards.node_groups(settings.cluster_attributes)
-    return choose_groupings(asked, survey.identities, groups, reversible=shards.manifest.reversible)
+    return choose_groupings(
+        asked, survey.identities, groups, reversible=shards.manifest.reversible, directed=shards.manifest.directed
+    )
 
 
 def _wants_gpu(settings: Model, n_events: int) -> bool:

@@ -14,7 +14,8 @@ from remscale.data_specs.durations import Time
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Flags
 from remscale.features.history.history import History
-from remscale.features.risk_sets.kinds import RiskSet, risk_set_of
+from remscale.features.opening import risk_set_of
+from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.terms import check_terms
 from remscale.model.fit import Fit
 from remscale.model.ranking.expected import expected_counts

@@ -24,6 +24,7 @@ def check_applicable(settings: Settings) -> None:
     if model.kind in EXACT_KINDS and model.seed != settings.sample.seed:
         _refuse("model", model, Model(), [("seed", f'kind = "{model.kind}" draws nothing')])
     check_model(model)
+    _check_risk_set(data, settings.sample, model)
     if model.likelihood == "timing" and data.ordered:
         raise InputError(
             '[model] likelihood = "timing" needs times, which ordered = true says there are not. Remove one.'
@@ -39,9 +40,33 @@ def check_applicable(settings: Settings) -> None:
         refuse_embedding(settings.embedding, "the study has its own vectors")
 
 
+def _check_risk_set(data: Data, sample: Sample, model: Model) -> None:
+    """Refuse keys of ``[sample]`` that have no meaning for this kind of member."""
+    of_one_end = "receiver_choice receiver_share counter_match"
+    is_timed = model.likelihood == "timing"
+    clashes = {
+        "directed = false": (not data.directed, f"{of_one_end} sender_rate sender_classes sender_share match"),
+        "sender_rate": (sample.sender_rate, f"{of_one_end} exclude"),
+        "typed": (data.typed, "counter_match"),
+        "sequence": (data.sequence is not None, "counter_match"),
+        'likelihood = "timing"': (is_timed, "receiver_choice match counter_match"),
+    }
+    for name, (applies, keys) in clashes.items():
+        for key in keys.split() if applies else ():
+            if getattr(sample, key) != getattr(Sample, key):
+                raise InputError(f"[sample] {key} does not go with {name}. Remove one.")
+    if data.kind == "citation" and (is_timed or sample.sender_rate):
+        key = '[model] likelihood = "timing"' if is_timed else "[sample] sender_rate"
+        raise InputError(f'{key} needs events with network = "repeated" or "first-contact".')
+    if is_timed and model.kind != "cox" and data.sequence is not None:
+        raise InputError('For several sequences, likelihood = "timing" needs kind = "cox".')
+    if model.by == "category" and data.typed:
+        raise InputError('[model] by = "category" would split the risk sets of typed events. Use terms such as x:type.')
+
+
 def check_model(model: Model) -> None:
-    if model.likelihood == "timing" and model.kind != "cox":
-        raise InputError('[model] likelihood = "timing" needs kind = "cox".')
+    if model.likelihood == "timing" and (model.kind == "aalen" or model.by):
+        raise InputError('[model] likelihood = "timing" does not go with kind = "aalen" or with `by`. Remove one.')
     _refuse("model", model, Model(), _idle_model(model))
 
 
@@ -87,13 +112,19 @@ def _idle_data(data: Data) -> Idle:
         yield "clock", f"{this_format} has no filing dates"
     if data.format == "case-control":
         keys = "network nodes vectors pairs changes globals two_mode infer_entry cite_same_time recipient_separator"
-        yield keys, "case-control rows hold their own controls and statistics"
+        yield (
+            f"{keys} ordered directed typed sequence everyone",
+            "case-control rows hold their own controls and statistics",
+        )
 
 
 def _idle_sample(data: Data, sample: Sample, model: Model) -> Idle:
     if data.format == "case-control":
         keys = "classes sender_classes categories sender_share receiver_choice controls counter_match plugins"
-        yield f"{keys} proposal candidates receiver_share exclude match", "case-control rows are sampled already"
+        yield (
+            f"{keys} proposal candidates receiver_share exclude match sender_rate",
+            "case-control rows are sampled already",
+        )
     if data.format in ("fastpat", "nber", "openalex"):
         yield "categories", f'format = "{data.format}" has no categories'
     if model.kind in EXACT_KINDS:
@@ -124,8 +155,8 @@ def _idle_model(model: Model) -> Idle:
         yield "ties", f"{this_kind} has no rule for ties"
     if model.likelihood == "timing":
         yield "ties", "the timing likelihood needs no rule for ties"
-    else:
-        yield "drift", 'likelihood is not "timing"'
+    if (model.likelihood, model.kind) != ("timing", "cox"):
+        yield "drift", 'it is for likelihood = "timing" with kind = "cox"'
     if model.by != "period":
         yield "breaks", 'by is not "period"'
     if model.kind != "aalen":

@@ -34,6 +34,10 @@ class Data(Spelling):
     combine: dict[str, Literal["mean", "median", "min", "max", "sum"]] = field(default_factory=dict)  # by attribute
     ordered: bool = False  # the events have no times, and take those of their rows: 1, 2 and so on
     two_mode: bool = False
+    directed: bool = True
+    typed: bool = False  # an event's category is its type, and each pair is at risk of each type
+    sequence: str | None = None  # the column that divides every table into independent sequences
+    everyone: str | None = None  # the id of the whole group, to which an event with no receiver goes
     infer_entry: bool = False
     cite_same_time: bool = False  # a citing node may cite one that enters at the same time
     recipient_separator: str | None = None
@@ -63,10 +67,15 @@ class Data(Spelling):
             raise InputError(f"[data] control_suffix needs 1 to {MAX_CONTROLS} suffixes, none of them empty.")
         if self.time_zone != "UTC" and self.time_zone not in available_timezones():
             raise InputError(f'[data] time_zone cannot be {self.time_zone!r}. Give a name such as "Europe/Paris".')
-        if self.kind == "citation" and self.two_mode:
-            raise InputError('[data] two_mode needs network = "repeated" or "first-contact".')
-        if self.kind == "citation" and self.ordered:
-            raise InputError('[data] ordered needs network = "repeated" or "first-contact".')
+        for key in ("two_mode", "ordered", "directed", "typed", "sequence", "everyone"):
+            if self.kind == "citation" and self.format != "case-control" and getattr(self, key) != getattr(Data, key):
+                raise InputError(f'[data] {key} needs network = "repeated" or "first-contact".')
+        if self.two_mode + (not self.directed) + (self.everyone is not None) > 1:
+            raise InputError("[data] takes only one of two_mode, directed = false and everyone.")
+        if self.everyone is not None and not self.everyone.strip():
+            raise InputError('[data] everyone cannot be empty. Give the group an id, such as "all".')
+        if self.sequence is not None and self.vectors is not None:
+            raise InputError("[data] vectors does not go with `sequence`. Give the nodes a `text` column instead.")
         if self.is_bulk and self.kind != "citation":
             raise InputError(f'[data] format = "{self.format}" holds citations. Remove the key `network`.')
         if self.updates is not None and not self.is_patents:

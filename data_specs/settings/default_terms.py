@@ -3,11 +3,11 @@
 from remscale.data_specs.model import EXACT_KINDS
 from remscale.data_specs.patents import PATENT_TERMS
 from remscale.data_specs.settings.data import Data
+from remscale.data_specs.settings.sample import Sample
 
 
-def default_terms(data: Data, kind: str, *, has_vectors: bool, has_classes: bool) -> tuple[str, ...]:
+def default_terms(data: Data, sample: Sample, kind: str, *, has_vectors: bool, has_classes: bool) -> tuple[str, ...]:
     """Choose the usual terms for the network, less those for which the data has nothing."""
-    counts = ["sender_outdegree", "receiver_indegree"]
     if data.format == "case-control":
         return ()
     if data.kind == "citation" and kind not in EXACT_KINDS:
@@ -17,12 +17,16 @@ def default_terms(data: Data, kind: str, *, has_vectors: bool, has_classes: bool
             "receiver_year": not data.is_bulk,
         }
         return tuple(term for term in PATENT_TERMS if not lacking.get(term))
+    repeats = ["inertia"] if data.kind == "repeated" else []
     if data.kind == "citation":
         counts = ["receiver_indegree", "receiver_outdegree"]
+    elif sample.sender_rate:
+        counts = ["sender_outdegree", *([] if data.two_mode else ["sender_indegree"])]
+    elif not data.directed:
+        counts = ["sum(degree)", *repeats, "shared_partners"]
     else:
-        if data.kind == "repeated":
-            counts.append("inertia")
-        if not data.two_mode:
-            counts += ["reciprocity", "transitivity"]
-    # A hub's count, raised to an exponential, would swamp a linear effect.
-    return tuple(f"log1p({count})" if kind in ("linear", "cox") else count for count in counts)
+        counts = [*([] if sample.receiver_choice else ["sender_outdegree"]), "receiver_indegree", *repeats]
+        counts += [] if data.two_mode else ["reciprocity", "transitivity"]
+    if kind in ("linear", "cox"):  # a hub's count, raised to an exponential, would swamp a linear effect
+        counts = ["sum(log1p(degree))" if count == "sum(degree)" else f"log1p({count})" for count in counts]
+    return (*counts, "type") if data.typed else tuple(counts)

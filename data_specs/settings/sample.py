@@ -24,6 +24,7 @@ class Sample:
     exclude: tuple[str, ...] = ()  # statistics: a pair for which one is positive is neither a case nor at risk
     match: tuple[str, ...] = ()  # a risk set holds only the pairs that agree with its case in these
     receiver_choice: bool = False  # hold the sender fixed; always so for citations
+    sender_rate: bool = False  # model only who sends: the members of a risk set are senders
     proposal: Literal["model", "uniform"] | None = None  # None: "model", unless counter-matched or the fit is exact
     controls: int | None = None  # None: by the size of the data for "model", and otherwise 1
     candidates: int | None = None  # "model": drawn and scored for each event; None: as many as the gap calls for

@@ -52,6 +52,11 @@ class Settings:
     evaluate: Evaluate = field(default_factory=Evaluate)
     run: Run = field(default_factory=Run)
 
+    @property
+    def has_one_baseline(self) -> bool:
+        """Whether all events share a baseline rate, which strata, sequences and groups do not."""
+        return not (self.sample.match or self.data.sequence or self.model.by)
+
     def __post_init__(self) -> None:
         level = self.data.class_level
         for key in ("classes", "sender_classes") if self.data.is_patents else ():

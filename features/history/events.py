@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.manifests import Partition
-from remscale.features.arrays import Floats, Ints, Nodes, writable
+from remscale.features.arrays import Flags, Floats, Ints, Nodes, writable
 from remscale.pipeline.storage.event_store import EventStore
 
 # A usual partition is then one chunk, and a chunk's four columns take at most 36 MB.
@@ -63,6 +63,14 @@ class EventLog(ABC):
     @abstractmethod
     def column(self, rows: Rows, name: str) -> pa.ChunkedArray:
         """Read ``cluster`` or ``category``."""
+
+    def mark(self, rows: Rows, category: str) -> Flags:
+        """Tell which events are of a category."""
+        return pc.is_in(self.column(rows, "category"), pa.array([category])).to_numpy()
+
+    def mark_all(self, category: str) -> Flags:
+        """Do the same for the events that ``read_all`` gives."""
+        return np.concatenate([self.mark(chunk, category) for chunk in self.chunks])
 
     def keep_more_chunks(self, n_bytes: int) -> None:
         """Keep as many chunks as fit in ``n_bytes``, for work that goes through the events many times."""
@@ -153,7 +161,7 @@ class EventsOfCategory(EventLog):
         return self._log.column(rows, name).take(self._kept(rows))
 
     def _kept(self, rows: Rows) -> Ints:
-        return np.flatnonzero(pc.is_in(self._log.column(rows, "category"), pa.array([self._category])).to_numpy())
+        return np.flatnonzero(self._log.mark(rows, self._category))
 
 
 def _join(pieces: Iterable[Events]) -> Events:

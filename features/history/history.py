@@ -3,12 +3,17 @@
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+import numpy as np
+import pyarrow.compute as pc
 
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.manifests import NetworkFacts
-from remscale.features.arrays import Floats, Values
-from remscale.features.history.events import EventLog, EventsOfCategory, StoredEvents
+from remscale.data_specs.schemas import IN_SEQUENCE
+from remscale.features.arrays import Floats, Nodes, Values
+from remscale.features.candidates import Candidates
+from remscale.features.history.events import EventLog, Events, EventsOfCategory, StoredEvents
 from remscale.features.history.memo import Memo
 from remscale.features.history.network import Network
 from remscale.features.history.nodes import NodeTable, StoredNodes
@@ -35,11 +40,22 @@ class SavedTallies:
     used: set[str] = field(default_factory=set)
 
 
+class Spreads(Protocol):
+    """What ``std`` needs of the study's risk sets, which are built on a history and so cannot be named here."""
+
+    are_alike: bool  # at one time there is one risk set, of ordered pairs
+
+    def of(self, statistic: str) -> Callable[[Candidates], tuple[Floats, Floats]]:
+        """Make a function, for one thread, of the mean and the standard deviation over each candidate's risk set."""
+
+
 class History:
     """One state of a network. Threads may share it.
 
     It holds every event, later ones included: a term looks only at those strictly before the time it is asked about.
     """
+
+    is_growing = False  # events are being added, as in a simulation
 
     def __init__(
         self,
@@ -60,6 +76,9 @@ class History:
         self.index_only_of: int | None = None  # a node: the index holds just the events that it sends or receives
         self.term_classes: set[Any] = set()  # of each term that was built on this history
         self.category: str | None = None  # if it holds the events of one alone
+        self.whole: History | None = None  # then the history with all events
+        self.candidate_type: str | None = None  # of typed events: that of the candidates which its terms are given
+        self.spreads: Spreads | None = None
         self._of_events = Memo()
 
     @classmethod
@@ -85,6 +104,16 @@ class History:
         """How many changes may be listed in the memory that is left. Their positions are 32-bit numbers."""
         return min(self.budget.free_bytes // _BYTES_PER_CHANGE, 2**30)
 
+    @property
+    def sequences(self) -> Nodes | None:
+        """The number of each node's sequence, if there are several."""
+
+        def number() -> Nodes:
+            names = pc.list_element(pc.split_pattern(self.nodes.ids(), IN_SEQUENCE, max_splits=1), 0)
+            return np.array(pc.index_in(names, names.unique()), np.int32)
+
+        return self.keep("sequences", number) if self.facts.has_sequences else None
+
     def node_array(self, name: str) -> Values:
         """Read a numeric attribute, by node number."""
         return self.nodes.array(name)
@@ -95,15 +124,22 @@ class History:
 
     def of_category(self, category: str) -> "History":
         """Give the same nodes with only the events of one category."""
+        self.keep(("category", category), lambda: self.require_categories([category], "category"))
+        return self._of_events.keep(
+            ("category", category), lambda: self._narrowed(category, EventsOfCategory(self.events, category))
+        )
 
-        def narrow() -> History:
-            self.require_categories([category], "category")
-            view = copy(self)
-            view.events, view.category = EventsOfCategory(self.events, category), category
-            view.keep, view._of_events = Memo().keep, Memo()
-            return view
+    def _narrowed(self, category: str, events: EventLog) -> Self:
+        view = copy(self)
+        view.events, view.category, view.whole = events, category, self
+        view.keep, view._of_events = Memo().keep, Memo()
+        return view
 
-        return self._of_events.keep(("category", category), narrow)
+    def for_type(self, name: str) -> Self:
+        """Give the same history, for terms that are asked about candidates of one type."""
+        view = copy(self)
+        view.candidate_type = name
+        return view
 
     def require_categories(self, categories: Sequence[str], key: str) -> None:
         """Refuse a category, named under ``key``, that no event has. The latest events nearly always show them all."""
@@ -123,7 +159,16 @@ class History:
         from remscale.features.history.pair_index import PairIndex
 
         self.require_index()
-        return self._of_events.keep("index", lambda: PairIndex(self.events.read_all(self.index_only_of), self.n_nodes))
+        return self._of_events.keep(
+            "index", lambda: PairIndex(self._indexed(self.events.read_all(self.index_only_of)), self.n_nodes)
+        )
+
+    def _indexed(self, events: Events) -> Events:
+        """The index holds an undirected event in both directions."""
+        if self.facts.directed:
+            return events
+        ends = np.c_[events.sender, events.receiver]
+        return Events(events.time.repeat(2), ends.flatten(), ends[:, ::-1].flatten(), events.weight.repeat(2))
 
     def require_index(self) -> None:
         """Claim the index's memory, or refuse. What will use it calls this early, before threads are counted."""
@@ -138,5 +183,5 @@ class History:
     def claim_once(self, key: Hashable, bytes_per_event: int, what: str) -> None:
         """Claim the memory of what is kept under ``key``, or refuse, as ``require_index`` does."""
         if self.index_only_of is None:
-            n_bytes = bytes_per_event * self.events.count
+            n_bytes = bytes_per_event * self.events.count * (1 if self.facts.directed else 2)
             self._of_events.keep(("room", key), lambda: self.budget.require(n_bytes, what, "leave those out"))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from remscale.data_specs.errors import InputError
-from remscale.features.arrays import Floats, Ints, Nodes, Values, ranges
+from remscale.features.arrays import Floats, Ints, Nodes, Values
 from remscale.features.history.nodes import NodeTable
 
 if TYPE_CHECKING:
@@ -38,9 +38,7 @@ class Network:
         """
         if direction not in ("out", "in"):
             raise InputError(f'the direction of partners is "out" or "in", and not {direction!r}.')
-        index, way, (node,) = self._index(), int(direction == "in"), self._checked(time, node)
-        row, place = ranges(index.graph.offsets[way][node], index.n_neighbours(way, node, np.asarray(time, float)))
-        return row, index.graph.neighbours[way][place]
+        return self._index().partners(int(direction == "in"), self._checked(time, node)[0], np.asarray(time, float))
 
     def ids(self, node: Nodes) -> Values:
         """Give the nodes' ids, as text."""

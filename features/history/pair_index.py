@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from remscale.features.arrays import Floats, Ints, Nodes, search_runs, window_start
+from remscale.features.arrays import Floats, Ints, Nodes, ranges, search_runs, window_start
 from remscale.features.grouping import count_below, first_not_below, group_by
 from remscale.features.history.events import Events
 from remscale.pipeline.runtime.compiled import inline_kernel, kernel, prefetch
@@ -197,3 +197,8 @@ class PairIndex:
     def n_neighbours(self, direction: int, node: Nodes, time: Floats) -> Ints:
         """Count the edges of ``node[i]`` that have fired before ``time[i]``."""
         return count_below(self.graph.offsets[direction], self.graph.edges[direction], node, self.n_edges(time))
+
+    def partners(self, direction: int, node: Nodes, time: Floats) -> tuple[Ints, Nodes]:
+        """List the neighbours that each ``node[i]`` has by ``time[i]``, each after its ``i``."""
+        row, place = ranges(self.graph.offsets[direction][node], self.n_neighbours(direction, node, time))
+        return row, self.graph.neighbours[direction][place]

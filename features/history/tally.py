@@ -14,6 +14,7 @@ from remscale.pipeline.runtime.compiled import kernel
 from remscale.pipeline.storage.folder import digest
 
 _END = Events(np.full(1, np.inf), np.zeros(1, np.int32), np.zeros(1, np.int32), np.empty(0))
+_NO_NODES = np.empty(0, np.int32)
 
 
 @kernel
@@ -22,7 +23,8 @@ def _advance(
     last: Floats,
     half_life: float,
     event_time: Floats,
-    event_node: Nodes,
+    ends: tuple[Nodes, Nodes],
+    group: Nodes,
     weight: Floats,
     row: int,
     node: Nodes,
@@ -30,17 +32,21 @@ def _advance(
     query: int,
     out: Floats,
 ) -> tuple[int, int]:
-    """Merge events and queries until either runs out. An empty ``total`` or ``last`` is not kept."""
+    """Merge events and queries until either runs out. An empty ``total`` or ``last`` is not kept.
+
+    An event counts for its node in each of ``ends`` that is not empty or, if there is a ``group``, for that node's.
+    """
     decays = half_life < np.inf
     while query < time.size:
         while row < event_time.size and event_time[row] < time[query]:
-            at = event_node[row]
-            if decays:
-                total[at] *= np.exp2((last[at] - event_time[row]) / half_life)
-            if total.size:
-                total[at] += weight[row] if weight.size else 1.0
-            if last.size:
-                last[at] = event_time[row]
+            for end in range(2 if ends[1].size else 1):
+                at = group[ends[end][row]] if group.size else ends[end][row]
+                if decays:
+                    total[at] *= np.exp2((last[at] - event_time[row]) / half_life)
+                if total.size:
+                    total[at] += weight[row] if weight.size else 1.0
+                if last.size:
+                    last[at] = event_time[row]
             row += 1
         if row == event_time.size:
             break
@@ -56,8 +62,8 @@ def _advance(
 class Tally:
     """The total, or else the latest time (-inf if none), of each node's events before ``time - lag``.
 
-    With the side ``all``, every event counts for node 0. One thread uses a tally. Asking about an earlier time than
-    before starts it again.
+    With the side ``all``, those are all the events of the node's sequence. An undirected event is on both sides. One
+    thread uses a tally. Asking about an earlier time than before starts it again.
     """
 
     def __init__(
@@ -75,6 +81,9 @@ class Tally:
         self._starts = [partition.start for partition in history.events.partitions]
         # A refresh nearly always begins in the last partition.
         self._save_at = bisect_right(self._starts, self._starts[-1] - lag) - 1
+        self._group = _NO_NODES
+        if side == "all":
+            self._group = np.zeros(history.n_nodes, np.int32) if history.sequences is None else history.sequences
         self._now = np.inf
         self._chunk = self._row = 0
 
@@ -84,16 +93,19 @@ class Tally:
         if not node.size:
             return out
         time = window_start(time, self._lag) if self._lag else time
+        node = self._group[node] if self._group.size else node
         if time[0] < self._now:
             self._restart(time[0])
         self._now, query, chunks = np.inf, 0, self._history.events.chunks
         while True:
             events = self._history.events.read(chunks[self._chunk]) if self._chunk < len(chunks) else _END
             weight = events.weight if self._weighted else _END.weight
-            ends = np.zeros(events.time.size, np.int32) if self._side == "all" else getattr(events, self._side)
+            ends = (events.receiver if self._side == "receiver" else events.sender), _NO_NODES
+            if not self._history.facts.directed and self._side != "all":
+                ends = events.sender, events.receiver
             self._row, query = _advance(
                 self._total, self._last, self._half_life,
-                events.time, ends, weight, self._row,
+                events.time, ends, self._group, weight, self._row,
                 node, time, query, out,
             )  # fmt: skip
             if query == node.size:

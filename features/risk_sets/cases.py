@@ -28,6 +28,7 @@ class Cases(NamedTuple):
     sender: Nodes
     receiver: Nodes
     cluster: Ints
+    type: Values  # a position in the network's types; 0 if it has none
 
     @property
     def candidates(self) -> Candidates:
@@ -65,7 +66,11 @@ def locate_cases(risk: RiskSet, chunk: Rows, rows: Rows) -> tuple[Cases, Flags]:
         keep &= pc.is_in(history.events.column(rows, "category"), pa.array(categories)).to_numpy()
     if risk.exclusion:
         keep[keep] = ~risk.exclusion.holds(sender[keep], receiver[keep])
-    cases = Cases(event_ids(key, sender, receiver, time, repeats), time, sender, receiver, cluster)
+    types = np.zeros(time.size, np.int8)
+    if names := history.facts.types:
+        types[:] = pc.index_in(history.events.column(rows, "category"), pa.array(names))
+    event = event_ids(key, sender, receiver, time, repeats)
+    cases = Cases(event, time, sender, receiver if risk.has_receivers else np.zeros_like(receiver), cluster, types)
     return cases if keep.all() else cases.take(keep), keep
 
 
@@ -79,6 +84,16 @@ def iter_cases(risk: RiskSet) -> Iterator[Cases]:
             yield cases
     if not found:
         raise InputError(NOTHING_MODELLED.format(risk.history.events.count))
+
+
+def all_cases(risk: RiskSet, most: float, refusal: InputError) -> Cases:
+    """Give all modelled events at once, or raise the ``refusal`` as soon as they are over ``most``."""
+    pieces: list[Cases] = []
+    for piece in iter_cases(risk):
+        pieces.append(piece)
+        if sum(own.time.size for own in pieces) > most:
+            raise refusal
+    return Cases.join(pieces)
 
 
 def _repeats_before(log: EventLog, chunk: Rows, row: int) -> int:

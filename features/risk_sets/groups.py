@@ -18,7 +18,7 @@ from remscale.features.calendar import years_of
 from remscale.features.history.events import Rows
 from remscale.features.risk_sets.cases import Cases
 from remscale.features.risk_sets.kinds import RiskSet
-from remscale.features.terms.attributes import NodeAttribute
+from remscale.features.terms.attributes import NodeAttribute, joint_codes, number_values
 
 
 class EventGroups:
@@ -70,13 +70,19 @@ class EventGroups:
     def _values(self) -> list[str]:
         risk = self._risk
         self._side, name = matched_on(self.by)
-        if (self._side, name) not in map(matched_on, risk.sample.match) and not (
-            self._side == "sender" and risk.fixed_sender
-        ):
+        self._attribute = NodeAttribute.of(risk.history, name, as_codes=True)
+        is_matched = (self._side, name) in map(matched_on, risk.sample.match) or self._is_of_sequences()
+        if not is_matched and not (self._side == "sender" and risk.fixed_sender):
             raise InputError(
                 "a risk set would span several groups. To compare pairs within each, add "
                 f'match = ["{self.by}"] to [sample].'
             )
-        self._attribute = NodeAttribute.of(risk.history, name, as_codes=True)
         self._known, levels = self._attribute.distinct_values(), self._attribute.levels
         return [levels[int(value)] if levels else f"{value:.15g}" for value in self._known.tolist()]
+
+    def _is_of_sequences(self) -> bool:
+        """Tell whether all nodes of a sequence have one value of the attribute."""
+        sequences, attribute = self._risk.history.sequences, self._attribute
+        if sequences is None or attribute.node.size or (self._side == "receiver" and not self._risk.has_receivers):
+            return False
+        return bool(joint_codes([sequences, number_values(attribute.initial) + 1]).max() == sequences.max())

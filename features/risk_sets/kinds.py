@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.formula import matched_on
 from remscale.data_specs.settings.sample import Sample
 from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values, just_after, pair_code, split_code
 from remscale.features.candidates import Candidates
@@ -20,9 +21,11 @@ class RiskSet:
     """Every ordered pair of distinct nodes that are eligible and present, as for ``network = "repeated"``.
 
     With ``fixed_sender``, an event's risk set holds only the pairs that share its sender. With ``match``, it holds only
-    those whose two ends are in the strata of the event's. Threads may share this.
+    those whose two ends are in the strata of the event's, and sequences are strata too. A pair that is ``unordered``
+    has its lower node as the sender. Each pair is a member once for each of ``types``. Threads may share this.
     """
 
+    has_receivers = True
     pairs_repeat = True  # a pair can have several events
     has_partners = True  # a sender can have had an event with a node that is at risk
     sends_on_entry = False  # so a prediction for a known sender is made for its entry
@@ -31,10 +34,19 @@ class RiskSet:
         self.history, self.sample = history, sample
         self.start, self.end = history.facts.clock.period(sample)
         self.fixed_sender = self.sends_on_entry or sample.receiver_choice
-        self.strata = Strata.of(history, sample.match, "sender"), Strata.of(history, sample.match, "receiver")
-        of_senders, of_receivers = self.strata
-        if self.fixed_sender and of_senders.codes is not None:
-            raise InputError("[sample] match names the sender, which is the same throughout a risk set. Remove that.")
+        self.unordered = not (history.facts.directed or self.fixed_sender)
+        self.is_matched = bool(sample.match) or history.facts.has_sequences
+        self.types = _types_at_risk(history, sample)
+        fixed_side = "sender" if self.fixed_sender else None if self.has_receivers else "receiver"
+        if fixed_side in (side for side, _ in map(matched_on, sample.match)):
+            raise InputError(
+                f"[sample] match names the {fixed_side}, which is the same throughout a risk set. Remove that."
+            )
+        of_senders, of_receivers = (
+            Strata() if side == fixed_side else Strata.of(history, sample.match, side)
+            for side in ("sender", "receiver")
+        )
+        self.strata = of_senders, of_receivers
         self.nodes = nodes = Presence(history, sample, self.strata, after_entry=self._arrives_after_entry())
         self.receivers = nodes.spans(nodes.receives, *of_receivers)
         self.exclusion = None
@@ -42,7 +54,7 @@ class RiskSet:
             self.exclusion = Exclusion(history, sample.exclude, nodes, of_receivers, fixed_sender=self.fixed_sender)
         if not self.fixed_sender:
             self.senders = nodes.spans(nodes.sends, *of_senders)
-            both = np.flatnonzero(nodes.sends & nodes.receives).astype(np.int32)
+            both = self.looped_nodes()
             self._loops = self._spans(both, both, nodes.arrival[both], nodes.exit[both])
         self._closed = self.closed_spans()
 
@@ -50,8 +62,19 @@ class RiskSet:
         # A node whose entry is inferred would be at risk at its first event only because it fired.
         return self.history.facts.entry_inferred
 
+    def looped_nodes(self) -> Nodes:
+        """List the nodes that are both among the senders and among the receivers, though no member is a loop."""
+        return np.flatnonzero(self.nodes.sends & self.nodes.receives).astype(np.int32)
+
     def sizes(self, cases: Candidates) -> Ints:
         """Count the risk set of each event, the event included."""
+        return self._count_members(self._count_ordered_pairs(cases))
+
+    def _count_members[Count: (int, Ints)](self, ordered_pairs: Count) -> Count:
+        pairs = ordered_pairs // 2 if self.unordered else ordered_pairs
+        return pairs * self.types.size if self.types.size > 1 else pairs
+
+    def _count_ordered_pairs(self, cases: Candidates) -> Ints:
         (sender, receiver, time), (of_senders, of_receivers) = cases, self.strata
         size, key = self.receivers.count(time, of_receivers.key(receiver)), self._key(sender, receiver)
         if self.fixed_sender:
@@ -67,7 +90,8 @@ class RiskSet:
     def contains(self, candidates: Candidates) -> Flags:
         """Tell which pairs of eligible, present nodes are at risk, in their own strata."""
         sender, receiver, _ = candidates
-        return (sender != receiver) & ~self.exclusion.holds(sender, receiver) if self.exclusion else sender != receiver
+        distinct = sender < receiver if self.unordered else sender != receiver
+        return distinct & ~self.exclusion.holds(sender, receiver) if self.exclusion else distinct
 
     def matches(self, candidates: Candidates, cases: Candidates) -> Flags | bool:
         """Tell which candidates are in the strata of their cases."""
@@ -78,7 +102,7 @@ class RiskSet:
     @property
     def lists_all_gaps(self) -> bool:
         """Whether all pairs of eligible, present nodes are at risk, but for loops and ``closures``."""
-        return not self.sample.match and not (self.exclusion and self.exclusion.sets)
+        return not self.is_matched and not (self.exclusion and self.exclusion.sets)
 
     @property
     def is_complete(self) -> bool:
@@ -105,9 +129,9 @@ class RiskSet:
         """A size that no risk set passes."""
         n_receivers = int(np.diff(self.receivers.offsets).max())
         if self.fixed_sender:
-            return n_receivers
-        n_loops = 0 if self.sample.match else self._loops.items.size
-        return int(np.diff(self.senders.offsets).max()) * n_receivers - n_loops
+            return self._count_members(n_receivers)
+        n_loops = 0 if self.is_matched else self._loops.items.size
+        return self._count_members(int(np.diff(self.senders.offsets).max()) * n_receivers - n_loops)
 
     def senders_at(self, time: float, sender: int) -> Nodes:
         """List the senders of a risk set. ``sender`` is -1 if it is not fixed."""
@@ -154,13 +178,13 @@ class RiskSet:
 
     def _spans(self, sender: Nodes, receiver: Nodes, start: Floats, stop: Floats) -> Spans:
         code, key = pair_code(sender, receiver), self._key(sender, receiver)
-        if self.sample.match and key is not None:
+        if self.is_matched and key is not None:
             return SparseSpans(code, start, stop, key)
         return Spans(code, start, stop, key, self.history.n_nodes)
 
     def _key(self, sender: Nodes, receiver: Nodes) -> Values | None:
         """Give the pairs that can be in one risk set one number. None: all can."""
-        if not self.sample.match:
+        if not self.is_matched:
             return sender if self.fixed_sender else None
         return pair_code(
             sender if self.fixed_sender else self.strata[0].number(sender), self.strata[1].number(receiver)
@@ -195,12 +219,43 @@ class CitationRiskSet(RiskSet):
         return not self.history.facts.cite_same_time
 
 
+class SenderRiskSet(RiskSet):
+    """Every sender that is eligible and present. Node 0 stands in for the receiver of each, and no term reads it."""
+
+    has_receivers = has_partners = False
+
+    def __init__(self, history: History, sample: Sample) -> None:
+        super().__init__(history, sample)
+        self.receivers = Spans(np.zeros(1, np.int32), np.full(1, -np.inf), np.full(1, np.inf))
+
+    def looped_nodes(self) -> Nodes:
+        return np.empty(0, np.int32)
+
+    def contains(self, candidates: Candidates) -> Flags:
+        return np.ones(candidates.time.size, bool)
+
+    def holds(self, candidates: Candidates) -> Flags:
+        sender, _, time = candidates
+        return (sender >= 0) & self.nodes.sends[sender] & self.nodes.is_present(sender, time)
+
+    def receivers_at(self, time: float) -> Nodes:
+        return self.receivers.items
+
+
 RISK_SETS = {"repeated": RiskSet, "first-contact": FirstContactRiskSet, "citation": CitationRiskSet}
 
 
-def risk_set_of(history: History, sample: Sample) -> RiskSet:
+def make_risk_set(history: History, sample: Sample) -> RiskSet:
     """Make the risk set of the history's kind of network, restricted as ``sample`` says."""
-    return RISK_SETS[history.facts.network](history, sample)
+    return (SenderRiskSet if sample.sender_rate else RISK_SETS[history.facts.network])(history, sample)
+
+
+def _types_at_risk(history: History, sample: Sample) -> Nodes:
+    """Number those of the network's types that are modelled. Events without types all have type 0."""
+    names = history.facts.types
+    if names and sample.categories:
+        history.require_categories(sample.categories, "[sample] categories")
+    return np.array([k for k, name in enumerate(names) if name in (sample.categories or names)] or [0], np.int32)
 
 
 class UniformPairs:

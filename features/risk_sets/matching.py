@@ -21,12 +21,15 @@ class Strata(NamedTuple):
 
     @classmethod
     def of(cls, history: History, match: Sequence[str], side: str) -> "Strata":
-        """Divide the nodes by those entries of ``match`` that are about this ``side``."""
+        """Divide the nodes by those entries of ``match`` that are about this ``side``, and by their sequences."""
         names = [name for own, name in map(matched_on, match) if own == side]
-        if not names:
+        sequences = [] if history.sequences is None else [history.sequences]
+        if not (names or sequences):
             return cls()
         try:
-            codes = history.keep(("strata", *names), lambda: joint_codes([_codes(history, name) for name in names]))
+            codes = history.keep(
+                ("strata", *names), lambda: joint_codes([*sequences, *(_codes(history, name) for name in names)])
+            )
         except InputError as error:
             raise InputError(f"[sample] match: {error}") from None
         return cls(codes, int(codes.max()) + 1)

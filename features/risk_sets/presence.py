@@ -23,7 +23,7 @@ class Presence:
     def __init__(self, history: History, sample: Sample, strata: tuple[Strata, Strata], *, after_entry: bool) -> None:
         self.receives = _in_classes(history, "classes", sample.classes)
         self.sends = self.receives & _in_classes(history, "sender_classes", sample.sender_classes)
-        if history.facts.two_mode:
+        if history.facts.two_mode or history.facts.has_everyone:
             mode = history.node_array("mode")
             self.sends, self.receives = self.sends & (mode & SENDS > 0), self.receives & (mode & RECEIVES > 0)
         if sample.sender_share < 1:

@@ -10,7 +10,6 @@ Either way, offsets are shifted so that the sum of exp(score + offset) over a se
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +21,8 @@ from remscale.features.grouping import count_below
 from remscale.features.risk_sets.cases import Cases
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.sampling.design import SamplingDesign
-from remscale.features.sampling.mixture import Freeze, Mixture, block_starts
-from remscale.features.sampling.rejection import BATCH_MEMBERS, Members, SetBatch
+from remscale.features.sampling.mixture import BlockMixtures, Mixture
+from remscale.features.sampling.rejection import Members, SetBatch
 from remscale.features.sampling.scores import STEPS, score_of
 from remscale.features.terms.columns import TermColumns
 
@@ -47,9 +46,7 @@ class ModelProposal:
 
     def __init__(self, risk: RiskSet, columns: TermColumns, design: SamplingDesign) -> None:
         self._risk, self._columns, self._design, self._sampling = risk, columns, design, design.sampling
-        log = risk.history.events
-        self._starts = block_starts(log.count_before(risk.start), log.count, design.sampling.block_events)
-        self._mixture: Mixture | None = None
+        self._mixtures = BlockMixtures(risk, columns, design)
 
     def draw(self, cases: Cases) -> Iterator[SetBatch]:
         for pools, piece in self.pools(cases):
@@ -57,23 +54,22 @@ class ModelProposal:
 
     def pools(self, cases: Cases) -> Iterator[tuple[Pools, Cases]]:
         """Draw and evaluate the pools of consecutive pieces of the cases."""
-        log, size = self._risk.history.events, self._sampling.candidates
-        # An event is in the last block that starts at or before its time.
-        low, high = np.searchsorted(self._starts, [log.count_before(just_after(t)) for t in cases.time[[0, -1]]])
-        times = [log.time_of(start) for start in self._starts[low - 1 : high].tolist()]
-        bounds = np.searchsorted(cases.time, [*times, np.inf])
-        for time, (first, stop) in zip(times, pairwise(bounds), strict=True):
-            if first < stop:
-                block = cases.take(slice(first, stop))
-                cost = np.cumsum(self._opens_pool(block) * size + 1 + self._sampling.controls)
-                for start, end in pairwise([*np.flatnonzero(run_starts(cost // BATCH_MEMBERS)), cost.size]):
-                    piece = block.take(slice(start, end))
-                    yield self._fill(self._mixture_at(time), piece), piece
+        sampling = self._sampling
+
+        def cost(rows: slice) -> Ints:
+            return self._opens_pool(cases.take(rows)) * sampling.candidates + 1 + sampling.controls
+
+        for rows in self._mixtures.batches(cases.time, cost):
+            yield self._fill(cases.take(rows)), cases.take(rows)
+
+    @property
+    def _mixture(self) -> Mixture:
+        assert self._mixtures.latest
+        return self._mixtures.latest
 
     def keep(self, pools: Pools, cases: Cases) -> tuple[SetBatch, Ints]:
         """Make the sampled sets, and give their rows in the pools, with shape (events, members)."""
-        assert self._mixture
-        log_chance, sampling = np.log(np.einsum("k,ki->i", self._mixture.shares, pools.chances)), self._sampling
+        log_chance, sampling = self._mixture.log_chance(pools.chances), self._sampling
         if sampling.candidates == sampling.controls:
             order = np.argsort(~pools.at_risk, axis=1, kind="stable")
             controls = np.take_along_axis(np.where(pools.at_risk, pools.rows, -1), order, axis=1)[pools.of_case]
@@ -88,16 +84,10 @@ class ModelProposal:
         members = Members(sender[rows], receiver[rows], n_members, size, offset.astype(np.float32))
         return SetBatch(members, {name: values[rows] for name, values in pools.columns.items()}), rows
 
-    def _mixture_at(self, time: float) -> Mixture:
-        if self._mixture is None or self._mixture.time != time:
-            self._mixture = None  # two would not fit where one just does
-            self._mixture = Mixture(Freeze(self._risk, self._columns, self._design, time), self._sampling.shares)
-        return self._mixture
-
     def _opens_pool(self, cases: Cases) -> Flags:
         return run_starts(cases.time, cases.sender) if self._sampling.shared else np.ones(cases.time.size, bool)
 
-    def _fill(self, mixture: Mixture, cases: Cases) -> Pools:
+    def _fill(self, cases: Cases) -> Pools:
         risk, size, opens = self._risk, self._sampling.candidates, self._opens_pool(cases)
         of_case, first = np.cumsum(opens) - 1, np.flatnonzero(opens)
         identity = cases.event[first]
@@ -112,11 +102,11 @@ class ModelProposal:
         rows = (case_rows[first, None] + np.arange(-size, 0)).ravel()
         number = np.tile(np.arange(size), first.size)
         drawn_for = Candidates(sender, receiver, time).take(rows)
-        drawn = mixture.draw(risk.sample.seed, np.repeat(identity, size), number, drawn_for)
-        at_risk = risk.holds(drawn) & risk.matches(drawn, drawn_for)
-        sender[rows[at_risk]], receiver[rows[at_risk]] = drawn.sender[at_risk], drawn.receiver[at_risk]
+        drawn, drawn_types, at_risk = self._mixture.draw(risk.sample.seed, np.repeat(identity, size), number, drawn_for)
+        types = cases.type.repeat(copies)
+        sender[rows], receiver[rows], types[rows] = drawn.sender, drawn.receiver, drawn_types
         candidates = Candidates(sender, receiver, time)
-        chances, columns = mixture.chances(candidates), self._columns.at(candidates)
+        chances, columns = self._mixture.chances(candidates), self._columns.at(candidates, types=types)
         return Pools(
             candidates, of_case, case_rows, rows.reshape(-1, size), at_risk.reshape(-1, size), chances, columns
         )

@@ -4,17 +4,28 @@ Time is cut into blocks. At the start of each, the pilot's weights of the nodes,
 frozen. Other components follow what happens within the block, and what the terms' hints point to.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
 
 from remscale.data_specs.manifests import Sampling
-from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values, as_index, pair_code, run_starts, split_code
+from remscale.features.arrays import (
+    Flags,
+    Floats,
+    Ints,
+    Nodes,
+    Values,
+    as_index,
+    just_after,
+    pair_code,
+    run_starts,
+    split_code,
+)
 from remscale.features.candidates import Candidates
-from remscale.features.draws import CELLS, POOLS, uniform
+from remscale.features.draws import CELLS, POOLS, TYPES, uniform
 from remscale.features.grouping import group_by
 from remscale.features.history.history import History
 from remscale.features.risk_sets.kinds import RiskSet
@@ -27,9 +38,11 @@ from remscale.features.sampling.node_draws import (
     InStratum,
     Newcomers,
     NodeCells,
+    NodeDraw,
     RecentNodes,
 )
 from remscale.features.sampling.pair_draws import EndByEnd, PairDraw, RecentPairs, Walks, WeightedPairs
+from remscale.features.sampling.rejection import BATCH_MEMBERS
 from remscale.features.sampling.scores import STEPS, score_of
 from remscale.features.terms.base import Scope
 from remscale.features.terms.columns import TermColumns
@@ -104,6 +117,10 @@ class Freeze:
     def __init__(self, risk: RiskSet, columns: TermColumns, design: SamplingDesign, time: float) -> None:
         self._risk, self._columns, self._design, self.time = risk, columns, design, time
 
+    @property
+    def risk(self) -> RiskSet:
+        return self._risk
+
     def components(self) -> dict[str, Callable[[], PairDraw]]:
         """List, by name, the components that suit the terms."""
         risk, time, (of_senders, of_receivers) = self._risk, self.time, self._risk.strata
@@ -113,7 +130,7 @@ class Freeze:
             ),
             "nodes": lambda: EndByEnd(self._senders, self._receivers),
         }
-        if of_receivers.codes is None:
+        if of_receivers.codes is None and risk.has_receivers:
             makers["new receivers"] = lambda: EndByEnd(self._senders, Newcomers(risk.receivers, time))
         if of_senders.codes is None and not risk.fixed_sender:
             makers["new senders"] = lambda: EndByEnd(Newcomers(risk.senders, time), self._receivers)
@@ -154,7 +171,9 @@ class Freeze:
 
     def _known_pairs(self) -> PairDraw:
         risk = self._risk
-        codes, since = risk.history.keep(KNOWN_PAIRS, lambda: known_pairs(risk.history, self._columns.hints()))
+        codes, since = risk.history.keep_with_events(
+            KNOWN_PAIRS, lambda: known_pairs(risk.history, self._columns.hints())
+        )
         codes = codes[since < self.time]
         pairs = Candidates(*split_code(codes), np.full(codes.size, self.time))
         codes = codes[risk.holds(pairs) & risk.nodes.is_present(pairs.sender, self.time)]
@@ -170,7 +189,9 @@ class Freeze:
         )
 
     @cached_property
-    def _receivers(self) -> ByWeight:
+    def _receivers(self) -> NodeDraw:
+        if not self._risk.has_receivers:
+            return AnyNode(self._risk.receivers, Strata())
         return _by_weight(*self._receiver_weights, self._risk.strata[1])
 
     @cached_property
@@ -201,16 +222,19 @@ def _by_weight(nodes: Nodes, weights: Values, strata: Strata) -> ByWeight:
 
 
 class Mixture:
-    """The components of one block, with their shares."""
+    """The components of one block, with their shares. A member's type is uniform."""
 
     def __init__(self, freeze: Freeze, shares: Mapping[str, float]) -> None:
-        self.time, makers = freeze.time, freeze.components()
+        self.time, self._risk, makers = freeze.time, freeze.risk, freeze.components()
         self._components = [makers[name]() for name in shares]
         self.shares = np.array(list(shares.values())) / sum(shares.values())
 
-    def draw(self, seed: int, pool: Ints, number: Ints, cases: Candidates) -> Candidates:
-        """Draw the candidate with this ``number`` in each ``pool``, for these cases."""
-        sender, _, time = cases
+    def draw(self, seed: int, pool: Ints, number: Ints, cases: Candidates) -> tuple[Candidates, Values, Flags]:
+        """Draw the candidate with this ``number`` in each ``pool``, for these cases.
+
+        Give the pairs, their types, and which are at risk. The others repeat their cases.
+        """
+        risk, (sender, _, time) = self._risk, cases
 
         def uniforms(rows: Any, which: int) -> Floats:
             return uniform(seed, POOLS, pool[rows], 3 * number[rows] + which)
@@ -219,15 +243,60 @@ class Mixture:
         for bound in np.cumsum(self.shares)[:-1]:
             chosen += lots >= bound
         offsets, order = group_by(chosen, len(self.shares))
-        drawn = Candidates(np.empty_like(sender), np.empty_like(sender), time)
+        ends = np.empty((2, sender.size), np.int32)
         for component, (first, stop) in zip(self._components, pairwise(offsets), strict=True):
             if (rows := order[first:stop].astype(np.intp)).size:
-                drawn.sender[rows], drawn.receiver[rows] = component.draw(partial(uniforms, rows), cases.take(rows))
-        return drawn
+                ends[0][rows], ends[1][rows] = component.draw(partial(uniforms, rows), cases.take(rows))
+        if risk.unordered:
+            ends = np.stack([ends.min(axis=0), ends.max(axis=0)])
+        drawn, types = Candidates(ends[0], ends[1], time), np.full(time.size, risk.types[0], np.int8)
+        if risk.types.size > 1:
+            types[:] = risk.types[(uniform(seed, TYPES, pool, number) * risk.types.size).astype(np.intp)]
+        at_risk = risk.holds(drawn) & risk.matches(drawn, cases)
+        for end, own in zip(ends, cases[:2], strict=True):
+            np.copyto(end, own, where=~at_risk)
+        return drawn, types, at_risk
 
     def chances(self, candidates: Candidates) -> Floats:
         """Give each component's chance of drawing each candidate, with shape (components, candidates)."""
-        out = np.empty((len(self._components), candidates.time.size))
+        (sender, receiver, time), risk = candidates, self._risk
+        out = np.empty((len(self._components), time.size))
         for row, component in zip(out, self._components, strict=True):
             row[:] = component.chance(candidates)
-        return out
+            if risk.unordered:
+                row += component.chance(Candidates(receiver, sender, time))
+        return out / risk.types.size if risk.types.size > 1 else out
+
+    def log_chance(self, chances: Floats) -> Floats:
+        """Turn those into the log of the mixture's."""
+        return np.log(np.einsum("k,ki->i", self.shares, chances))
+
+
+class BlockMixtures:
+    """The mixture of each block of a study, made as time passes. One thread uses it."""
+
+    def __init__(self, risk: RiskSet, columns: TermColumns, design: SamplingDesign) -> None:
+        self._risk, self._columns, self._design, log = risk, columns, design, risk.history.events
+        self._starts = block_starts(log.count_before(risk.start), log.count, design.sampling.block_events)
+        self.latest: Mixture | None = None
+
+    def batches(self, time: Floats, cost: Callable[[slice], Ints]) -> Iterator[slice]:
+        """Cut ascending times into batches, each within a block. During each, ``latest`` is its block's mixture.
+
+        A time is in the last block that starts at or before it, or else in the first. ``cost`` gives the members that
+        some rows of one block need.
+        """
+        log = self._risk.history.events
+        low, high = np.searchsorted(self._starts, [log.count_before(just_after(t)) for t in time[[0, -1]]]).clip(1)
+        starts = [log.time_of(start) for start in self._starts[low - 1 : high].tolist()]
+        for start, (first, stop) in zip(
+            starts, pairwise([0, *np.searchsorted(time, starts[1:]), time.size]), strict=True
+        ):
+            if first < stop:
+                if self.latest is None or self.latest.time != start:
+                    self.latest = None  # two would not fit where one just does
+                    freeze = Freeze(self._risk, self._columns, self._design, start)
+                    self.latest = Mixture(freeze, self._design.sampling.shares)
+                    del freeze
+                cuts = first + np.flatnonzero(run_starts(np.cumsum(cost(slice(first, stop))) // BATCH_MEMBERS))
+                yield from starmap(slice, pairwise([*cuts, stop]))

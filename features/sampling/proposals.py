@@ -44,6 +44,7 @@ class _WithoutReplacement(ABC):
 
     def __init__(self, risk: RiskSet, columns: TermColumns, controls: int) -> None:
         self._risk, self._columns, self._width, self._pairs = risk, columns, 1 + controls, UniformPairs(risk)
+        self._n_nodes = risk.history.n_nodes
 
     @abstractmethod
     def choose(self, cases: Cases) -> Members: ...
@@ -53,8 +54,23 @@ class _WithoutReplacement(ABC):
         for first in range(0, cases.time.size, step):
             piece = cases.take(slice(first, first + step))
             members = self.choose(piece)
+            types = None
+            if self._risk.history.facts.types:
+                types, members.receiver[:] = np.divmod(members.receiver, self._n_nodes)
             flat = Candidates(members.sender.ravel(), members.receiver.ravel(), np.repeat(piece.time, self._width))
-            yield SetBatch(members, {name: x.reshape(-1, self._width) for name, x in self._columns.at(flat).items()})
+            columns = self._columns.at(flat, types=None if types is None else types.ravel())
+            yield SetBatch(members, {name: x.reshape(-1, self._width) for name, x in columns.items()})
+
+    def _draw_any(self, uniforms: Callable[[int], Floats], cases: Candidates) -> tuple[Candidates, Flags]:
+        """Draw a member's pair and type uniformly, and tell whether it is at risk."""
+        types = self._risk.types
+        if not self._risk.history.facts.types:
+            drawn = self._pairs.draw(uniforms, cases)
+            return drawn, self._risk.contains(drawn)
+        place, rest = np.divmod(uniforms(0) * types.size, 1)
+        drawn = self._pairs.draw(lambda which: uniforms(1) if which else rest, cases)
+        typed = drawn.receiver + types[place.astype(np.intp)] * np.int32(self._n_nodes)
+        return drawn._replace(receiver=typed), self._risk.contains(drawn)
 
 
 class WholeRiskSet(_WithoutReplacement):
@@ -62,16 +78,19 @@ class WholeRiskSet(_WithoutReplacement):
 
     def choose(self, cases: Cases) -> Members:
         risk, size = self._risk, self._risk.sizes(cases.candidates)
-        n_receivers = risk.receivers.count(cases.time, risk.strata[1].key(cases.receiver))
+        n_receivers = risk.receivers.count(cases.time, risk.strata[1].key(cases.receiver)) * risk.types.size
         n_senders = np.ones_like(size)
         if not risk.fixed_sender:
             n_senders = risk.senders.count(cases.time, risk.strata[0].key(cases.sender))
         case, number = ranges(np.zeros_like(size), n_senders * n_receivers)
         row, column = np.divmod(number, n_receivers[case])
         middles = (column + 0.5) / n_receivers[case], (row + 0.5) / n_senders[case]
-        pairs = self._pairs.draw(middles.__getitem__, cases.candidates.take(case))
-        kept = risk.contains(pairs) & ((pairs.sender != cases.sender[case]) | (pairs.receiver != cases.receiver[case]))
-        members, places = Members.of_cases(cases, self._width, size), ranges(np.ones_like(size), size - 1)
+        pairs, kept = self._draw_any(middles.__getitem__, cases.candidates.take(case))
+        members, places = (
+            Members.of_cases(cases, self._width, size, self._n_nodes),
+            ranges(np.ones_like(size), size - 1),
+        )
+        kept &= (pairs.sender != members.sender[case, 0]) | (pairs.receiver != members.receiver[case, 0])
         members.sender[places], members.receiver[places] = pairs.sender[kept], pairs.receiver[kept]
         return members._replace(n_members=size)
 
@@ -80,13 +99,10 @@ class UniformProposal(_WithoutReplacement):
     """Every member is as likely as any other, so there are no offsets."""
 
     def choose(self, cases: Cases) -> Members:
-        members = Members.of_cases(cases, self._width, self._risk.sizes(cases.candidates))
-        add_controls(members, cases, np.minimum(members.risk_set_size, self._width), self._draw, self._risk.sample.seed)
+        members = Members.of_cases(cases, self._width, self._risk.sizes(cases.candidates), self._n_nodes)
+        wanted = np.minimum(members.risk_set_size, self._width)
+        add_controls(members, cases, wanted, self._draw_any, self._risk.sample.seed)
         return members
-
-    def _draw(self, uniforms: Callable[[int], Floats], cases: Candidates) -> tuple[Candidates, Flags]:
-        drawn = self._pairs.draw(uniforms, cases)
-        return drawn, self._risk.contains(drawn)
 
 
 class CounterMatching(_WithoutReplacement):
@@ -104,7 +120,7 @@ class CounterMatching(_WithoutReplacement):
     def choose(self, cases: Cases) -> Members:
         width, seed = self._width, self._risk.sample.seed
         size = self._risk.sizes(cases.candidates)
-        members, n_members = Members.of_cases(cases, width, size), np.minimum(size, width)
+        members, n_members = Members.of_cases(cases, width, size, self._n_nodes), np.minimum(size, width)
         n_inside = self._stratum.sizes(cases.sender, cases.time)
         m_inside = np.minimum(n_inside, np.maximum(width // 2, width - (size - n_inside)))
         case_inside = self._stratum.holds(*cases.candidates)

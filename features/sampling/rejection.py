@@ -27,15 +27,16 @@ class Members(NamedTuple):
     """Sampled sets as (events, members). Member 0 is the case, and so is any padding."""
 
     sender: Nodes
-    receiver: Nodes
+    receiver: Nodes  # while they are drawn without replacement, plus the type times the number of nodes
     n_members: Ints
     risk_set_size: Ints
     offset: Values | None  # minus the log of each member's chance to be drawn, up to a constant; None: zero
 
     @classmethod
-    def of_cases(cls, cases: Cases, width: int, risk_set_size: Ints) -> "Members":
+    def of_cases(cls, cases: Cases, width: int, risk_set_size: Ints, n_nodes: int) -> "Members":
         """Start sets with room for ``width`` members, each holding its case alone."""
-        sender, receiver = (np.repeat(ends, width).reshape(-1, width) for ends in (cases.sender, cases.receiver))
+        typed = cases.receiver + cases.type * np.int32(n_nodes)
+        sender, receiver = (np.repeat(ends, width).reshape(-1, width) for ends in (cases.sender, typed))
         return cls(sender, receiver, np.ones_like(risk_set_size), risk_set_size, None)
 
 

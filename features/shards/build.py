@@ -95,6 +95,7 @@ def build_shards(
         reference=[part.name for part in references if part.info["events"]],
         pilot=pilot and pilot.name,
         reversible=store.manifest.reversible,
+        directed=store.manifest.directed,
         by=settings.by,
         node_groups={name: part.name for name, part in grouped.items()},
         other_parts=[

@@ -8,8 +8,9 @@ from remscale.data_specs.durations import Time
 from remscale.data_specs.settings.sample import Sample
 from remscale.features.history.history import History, SavedTallies
 from remscale.features.history.memo import Memo
+from remscale.features.opening import risk_set_of
 from remscale.features.risk_sets.groups import EventGroups
-from remscale.features.risk_sets.kinds import RiskSet, risk_set_of
+from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.shards.plan import ShardPlan
 from remscale.features.shards.writing import ShardWriter

@@ -14,7 +14,7 @@ from remscale.features.risk_sets.cases import locate_cases
 from remscale.features.risk_sets.groups import EventGroups
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.sampling.design import SamplingDesign
-from remscale.features.terms import build_terms, columns_of
+from remscale.features.terms import build_terms, check_members, columns_of
 from remscale.features.terms.reads import find_reads
 from remscale.pipeline.storage.event_store import EventStore
 from remscale.pipeline.storage.folder import digest
@@ -46,6 +46,7 @@ class Recipes:
         facts, terms = history.facts, build_terms(statistics, history)
         self.columns = [column for statistic, built in terms.items() for column in columns_of(statistic, built)]
         check_names(self.columns)
+        check_members(terms, sample)
         self._partitions, self.period = store.partitions, facts.clock.period(sample)
         self.leaves_events_out = sample.filters_events or sample.sender_share * sample.receiver_share < 1
         reads = find_reads(list(terms), sample.plugins, store, history.vectors)

@@ -55,13 +55,13 @@ class ShardWriter:
         if not cases.time.size:
             path.touch()
             return {"events": 0}
-        sets = join_batches(cases, proposal.draw(cases), fixed_sender=self._risk.fixed_sender)
+        sets = join_batches(cases, proposal.draw(cases), self._risk)
         if group is not None:
             sets.values[GROUP] = np.tile(group.astype(np.float32), (len(sets.receiver), 1))
         return write_shard(path, sets)
 
 
-def join_batches(cases: Cases, batches: Iterable[SetBatch], *, fixed_sender: bool) -> SampledSets:
+def join_batches(cases: Cases, batches: Iterable[SetBatch], risk: RiskSet) -> SampledSets:
     """Put the batches of some cases, which have events first, in arrays that have them last."""
     drawn: dict[str, Values] = {}
     values: dict[str, Values] = {}
@@ -80,8 +80,8 @@ def join_batches(cases: Cases, batches: Iterable[SetBatch], *, fixed_sender: boo
         cluster=cases.cluster,
         risk_set_size=drawn["risk_set_size"],
         n_members=drawn["n_members"].astype(np.int16),
-        sender=drawn["sender"][:1] if fixed_sender else drawn["sender"],
-        receiver=drawn["receiver"],
+        sender=drawn["sender"][:1] if risk.fixed_sender else drawn["sender"],
+        receiver=drawn["receiver"] if risk.has_receivers else np.full_like(drawn["receiver"], -1),
         offset=drawn.get("offset"),
         values=values,
     )

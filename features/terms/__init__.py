@@ -1,13 +1,14 @@
 """Every statistic, each written once, and registered when its module is imported. See ``docs/terms.md``."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.limits import MAX_TERMS
 from remscale.data_specs.manifests import Column
+from remscale.data_specs.settings.sample import Sample
 from remscale.features.history.history import History
-from remscale.features.terms import attributes, ends, nodes, pairs, places, shifts, similarity, times  # noqa: F401
+from remscale.features.terms import attributes, ends, nodes, pairs, places, shifts, similarity, standardised  # noqa: F401
 from remscale.features.terms.base import Changes, Counting, CountingTerm, Summand, Term, term
 from remscale.features.terms.binding import bind, build_term
 from remscale.features.terms.plugins import load_plugins
@@ -21,6 +22,7 @@ __all__ = [
     "Term",
     "build_term",
     "build_terms",
+    "check_members",
     "check_terms",
     "columns_of",
     "find_reads",
@@ -39,7 +41,7 @@ def check_terms(statistics: Iterable[str], plugins: Iterable[Path] = ()) -> None
 
 def needs_vectors(statistics: Iterable[str]) -> bool:
     """Tell whether any statistic is known to read the nodes' vectors. ``find_reads`` also tries users' own."""
-    return any(bind(statistic).entry.needs_vectors for statistic in statistics)
+    return any(call.entry.needs_vectors for statistic in statistics for call in bind(statistic).calls)
 
 
 def build_terms(statistics: Iterable[str], history: History) -> dict[str, Term]:
@@ -47,7 +49,19 @@ def build_terms(statistics: Iterable[str], history: History) -> dict[str, Term]:
     return {statistic: build_term(statistic, history) for statistic in statistics}
 
 
+def check_members(terms: Mapping[str, Term], sample: Sample) -> None:
+    """Refuse a term that has no value for the members of this study's risk sets."""
+    for statistic, built in terms.items():
+        if sample.sender_rate and built.reads_receiver:
+            raise InputError(f"Term {statistic!r} needs a receiver, and with sender_rate there is none. Remove it.")
+        if not (built.history.facts.directed or built.symmetric):
+            raise InputError(
+                f"Term {statistic!r} tells a sender from a receiver, which directed = false does not. Use inertia, "
+                "shared_partners, or both nodes' values, as in sum(degree) and max(x)."
+            )
+
+
 def columns_of(statistic: str, built: Term) -> list[Column]:
     """Describe the columns in which a term's values are stored."""
     names = [f"{statistic}[{element}]" for element in built.elements] or [statistic]
-    return [Column(name, statistic, built.unit, built.levels, built.role) for name in names]
+    return [Column(name, statistic, built.unit, built.levels, built.role, built.harmonics) for name in names]

@@ -134,7 +134,7 @@ class OwnAttribute(_OnAttribute):
 
 @term("same")
 class Same(_OnAttribute):
-    _as_codes = True
+    _as_codes = symmetric = True
 
     def hints(self) -> Sequence[Hint]:
         return [Alike(self._name, lambda: np.unique(self._attribute.initial, return_inverse=True)[1].astype(np.int32))]
@@ -148,6 +148,8 @@ class Same(_OnAttribute):
 
 @term("absdiff")
 class AbsoluteDifference(_OnAttribute):
+    symmetric = True
+
     def __init__(self, history: History, name: str) -> None:
         super().__init__(history, name)
         if self._attribute.levels is not None:
@@ -195,7 +197,7 @@ class PairAttribute(Term):
         first = np.flatnonzero(run_starts(self._codes))
         self._listed = np.append(self._codes[first], np.iinfo(np.int64).max)
         self._offsets = np.append(first, self._codes.size)
-        self.may_be_missing = bool(np.isnan(values).any())
+        self.may_be_missing, self.symmetric = bool(np.isnan(values).any()), not history.facts.directed
 
     def hints(self) -> Sequence[Hint]:
         return [Listed(self._listed[:-1])]

@@ -10,6 +10,7 @@ import numpy as np
 from remscale.data_specs.durations import duration
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Ints, Nodes, Values, window_start
+from remscale.features.candidates import Candidates
 from remscale.features.history.history import History
 from remscale.features.terms.hints import Hint
 from remscale.pipeline.storage.event_store import Sets
@@ -34,6 +35,13 @@ class Changes(NamedTuple):
         empty = np.empty(0, np.int64)
         return cls(*map(np.concatenate, zip((empty, empty), *parts, strict=True)))
 
+    @classmethod
+    def of_all_nodes(cls, history: History, times: Floats) -> "Changes":
+        """List every node at every step."""
+        if times.size * history.n_nodes > history.most_changes:
+            raise TooManyChanges
+        return cls(*np.divmod(np.arange(times.size * history.n_nodes), history.n_nodes))
+
 
 class Term:
     """One statistic. Sampling, Cox, Aalen, ranking and simulation all call the same ``values``.
@@ -46,8 +54,11 @@ class Term:
     drifts = False  # changes between events too, as an age or a decaying count does
     costly = False  # follows paths, so one event changes many members, and each value is much work
     nests = False  # its arguments may be statistics
+    reads_events = False  # so it takes the options `category` and `same_type`
+    symmetric = False  # the same with the two ends swapped, as undirected events require
     may_be_missing = True
     unit = ""
+    harmonics = 0  # as in a `Column`
     role: Literal["year", "age"] | None = None
     levels: tuple[str, ...] | None = None  # categorical: the values are positions in this
     elements: tuple[str, ...] = ()  # the names of its columns, if it has several
@@ -61,6 +72,18 @@ class Term:
         The shape is (candidates,), or (candidates, elements). NaN means missing.
         """
         raise NotImplementedError
+
+    def of_type(self, number: int) -> "Term":
+        """Give the term for candidates of one of the network's types."""
+        return self
+
+    def typed_values(self, candidates: Candidates, types: Values | None) -> Values:
+        """Give ``values`` for candidates that each have a type."""
+        return self.values(*candidates)
+
+    @property
+    def reads_receiver(self) -> bool:
+        return any(part.scope not in ("sender", "time") for part in self.parts())
 
     def changes(self, times: Floats) -> Changes | None:
         """List at least the members whose value changes between the ascending ``times``; None if unknown.
@@ -139,6 +162,7 @@ class Counting:
 class CountingTerm(Term):
     """A term that takes the options of ``Counting``."""
 
+    reads_events = True
     may_be_missing = False
     unit = "events"
 
@@ -178,6 +202,10 @@ class Registered:
     needs_vectors: bool
 
 
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("remscale.")
+
+
 # Users' terms, and then ours. So a term that a later release adds never takes the name of a user's.
 TERMS: ChainMap[str, Registered] = ChainMap({}, {})
 
@@ -186,7 +214,7 @@ def term[Kind: type[Term]](name: str, *fixed: object, needs_vectors: bool = Fals
     """Register a subclass of ``Term`` under ``name``. Its constructor gets ``fixed`` after the history."""
 
     def register(make: Kind) -> Kind:
-        TERMS.maps[make.__module__.startswith("remscale.")][name] = Registered(make, fixed, needs_vectors)
+        TERMS.maps[is_built_in(make)][name] = Registered(make, fixed, needs_vectors)
         return make
 
     return register

@@ -20,17 +20,19 @@ class TermColumns:
 
     def __init__(self, statistics: Sequence[str], history: History) -> None:
         self.terms, self._n_nodes = build_terms(statistics, history), history.n_nodes
+        self._is_typed = bool(history.facts.types)
         self._names = {name: [column.name for column in columns_of(name, built)] for name, built in self.terms.items()}
 
-    def at(self, candidates: Candidates, scope: Scope | None = None) -> dict[str, Values]:
+    def at(self, candidates: Candidates, scope: Scope | None = None, types: Values | None = None) -> dict[str, Values]:
         """Give the values by column name: of all statistics, or of those with one ``scope``."""
         sender, receiver, time = candidates
         order, back = (slice(None),) * 2 if scope else _local_order(receiver, time, self._n_nodes)
         ordered = Candidates(sender[order], receiver[order], time)
+        types = types[order] if types is not None and self._is_typed else None
         columns: dict[str, Values] = {}
         for statistic, built in self.terms.items():
             if scope in (None, built.scope):
-                values = built.values(*ordered)[back].reshape(time.size, -1)
+                values = built.typed_values(ordered, types)[back].reshape(time.size, -1)
                 columns |= dict(zip(self._names[statistic], values.T, strict=True))
         return columns
 

@@ -11,17 +11,15 @@ from remscale.features.arrays import Floats, Nodes, Values
 from remscale.features.history.history import History
 from remscale.features.terms.attributes import OwnAttribute
 from remscale.features.terms.base import Summand, Term, term
-from remscale.features.terms.binding import bind, build_term, names_term
+from remscale.features.terms.binding import build_term, names_term
 
 
 def _of_node(history: History, value: str) -> Term:
-    """Build an attribute, or else a built-in statistic of one node."""
+    """Build an attribute, or else a statistic of one node."""
     if canonical(value) in history.nodes.attributes or not names_term(value):
         built: Term = OwnAttribute(history, "sender", value)
-    elif bind(value).entry.make.__module__.startswith("remscale."):
-        built = build_term(value, history)
     else:
-        raise InputError(f"{value!r} is a plugin's term. Combine its two ends in the plugin.")
+        built = build_term(value, history)
     if built.scope not in ("sender", "receiver") or built.levels is not None:
         raise InputError(f"{value!r} is not a number that one node has. Give such an attribute, or a degree.")
     return built
@@ -40,10 +38,14 @@ class BothEnds(Term):
         super().__init__(history)
         self._combine, self._ours, self._theirs = combine, _of_node(history, value), _of_node(history, value)
         self.drifts, self.may_be_missing, self.unit = self._ours.drifts, self._ours.may_be_missing, self._ours.unit
+        self.symmetric = combine is not np.subtract
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         ours, theirs = self._ours.values(sender, sender, time), self._theirs.values(receiver, receiver, time)
         return self._combine(ours.astype(float), theirs.astype(float))
+
+    def digests(self) -> Sequence[str]:
+        return self._ours.digests()
 
     def parts(self) -> Sequence[Summand]:
         if self._combine not in (np.add, np.subtract) or self.may_be_missing:

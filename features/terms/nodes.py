@@ -8,7 +8,7 @@ import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.schemas import CITING_TIME, RECEIVES
-from remscale.features.arrays import Floats, Ints, Nodes, Values, offsets_of
+from remscale.features.arrays import Floats, Ints, Nodes, Values, just_after, offsets_of
 from remscale.features.calendar import years_of
 from remscale.features.history.history import History
 from remscale.features.terms.base import (
@@ -130,20 +130,28 @@ class Share:
             raise InputError("empty is the share of no events, and needs share=true.")
         return cls(history, empty) if share else None
 
-    def __call__(self, count: Values, total: Values, time: Floats) -> Floats:
+    def __call__(self, count: Values, total: Values, node: Nodes, time: Floats) -> Floats:
         none = total == 0
         shares = count / np.where(none, 1, total)
-        shares[none] = 1 / self._n_partners(time[none]).clip(1) if self._empty is None else self._empty
+        shares[none] = 1 / self._n_partners(node[none], time[none]).clip(1) if self._empty is None else self._empty
         return shares
 
-    def _n_partners(self, time: Floats) -> Ints:
+    def _n_partners(self, node: Nodes, time: Floats) -> Ints:
+        from remscale.features.grouping import count_below, group_by
+
         history = self._history
-        if not history.facts.two_mode:
-            return np.searchsorted(history.entry, time, "right") - 1
-        entry = history.keep("receivers' entry", lambda: history.entry[history.node_array("mode") & RECEIVES > 0])
-        return np.searchsorted(entry, time, "right")
+        sequence = np.zeros(history.n_nodes, np.int32) if history.sequences is None else history.sequences
+
+        def arrange() -> tuple[Ints, Floats]:
+            rows = history.node_array("mode") & RECEIVES > 0 if history.facts.two_mode else slice(None)
+            offsets, order = group_by(sequence[rows], int(sequence.max()) + 1)
+            return offsets, history.entry[rows][order]
+
+        entered = count_below(*history.keep("receivers' entry", arrange), sequence[node], just_after(time))
+        return entered - (not history.facts.two_mode)
 
 
+@term("degree", "sender", ("sender", "receiver"))
 @term("sender_outdegree", "sender", ("sender",))
 @term("sender_indegree", "sender", ("receiver",))
 @term("sender_degree", "sender", ("sender", "receiver"))
@@ -166,6 +174,8 @@ class Degree(CountingTerm):
     ) -> None:
         super().__init__(history, counting)
         self.scope, self._sides, self._share = scope, sides, Share.of(history, share, empty)
+        if not history.facts.directed:  # either side then counts an event at both ends
+            self._sides, sides = ("sender", "receiver"), ("sender",)
         self._counts: list[Callable[[Nodes, Floats], Values]] = [running_total(history, s, counting) for s in sides]
         if self._count_partners(partners):
             from remscale.features.history.partners import PartnerCounts
@@ -180,18 +190,14 @@ class Degree(CountingTerm):
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         node = sender if self.scope == "sender" else receiver
         count = reduce(np.add, [own(node, time) for own in self._counts])
-        return (
-            self._share(count, len(self._sides) * self._all(np.zeros_like(node), time), time) if self._share else count
-        )
+        return self._share(count, len(self._sides) * self._all(node, time), node, time) if self._share else count
 
     def hints(self) -> Sequence[Hint]:
         return [Lately("sender" if self.scope == "sender" else "receiver", side) for side in self._sides]
 
     def changes(self, times: Floats) -> Changes:
         if self._share:  # every event changes every node's
-            if times.size * self.history.n_nodes > self.history.most_changes:
-                raise TooManyChanges
-            return Changes(*np.divmod(np.arange(times.size * self.history.n_nodes), self.history.n_nodes))
+            return Changes.of_all_nodes(self.history, times)
         reach = 2 * self.counting.window if self.counting.window < np.inf else 0.0
         chunks = list(self.history.events.between(times[0] - reach, times[-1]))
         if sum(chunk.stop - chunk.first for chunk in chunks) > self.history.most_changes:
@@ -206,7 +212,7 @@ class Degree(CountingTerm):
 @term("time_since_sent", "sender")
 @term("time_since_received", "receiver")
 class TimeSinceNode(Term):
-    drifts = True
+    drifts = reads_events = True
 
     def __init__(self, history: History, side: Side) -> None:
         from remscale.features.history.tally import Tally

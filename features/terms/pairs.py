@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from remscale.data_specs.errors import InputError, suggest
-from remscale.features.arrays import Floats, Ints, Nodes, Values, distinct, pair_code, ranges, split_code
+from remscale.features.arrays import Floats, Ints, Nodes, Values, distinct, pair_code, split_code
 from remscale.features.history.history import History
 from remscale.features.terms.base import (
     Changes,
@@ -24,7 +24,13 @@ if TYPE_CHECKING:
 
 OUT, IN = 0, 1  # as in pair_index, which is not imported until a term is used because it loads Numba
 # The direction in which the sender, and then the receiver, is tied to the third node.
-_TRIADS = {"transitivity": (OUT, IN), "cycle": (IN, OUT), "shared_receivers": (OUT, OUT), "shared_senders": (IN, IN)}
+_TRIADS = {
+    "transitivity": (OUT, IN),
+    "cycle": (IN, OUT),
+    "shared_receivers": (OUT, OUT),
+    "shared_senders": (IN, IN),
+    "shared_partners": (OUT, OUT),
+}
 
 
 class _OnEdges(CountingTerm):
@@ -50,13 +56,10 @@ class _OnEdges(CountingTerm):
         return step32.astype(np.int64), index.ends.take(edge, axis=1)
 
     def _walk(self, direction: int, node: Nodes, time: Floats) -> tuple[Ints, Nodes]:
-        """List the neighbours that each ``node[i]`` has by ``time[i]``, each after its ``i``."""
-        index = self.history.index
-        sizes = index.n_neighbours(direction, node, time)
-        if sizes.sum() > self.history.most_changes // 2:
+        """Give ``PairIndex.partners``, if there is room for them."""
+        if self.history.index.n_neighbours(direction, node, time).sum() > self.history.most_changes // 2:
             raise TooManyChanges
-        row, place = ranges(index.graph.offsets[direction][node], sizes)
-        return row, index.graph.neighbours[direction][place]
+        return self.history.index.partners(direction, node, time)
 
 
 class _OnPaths(_OnEdges):
@@ -95,7 +98,7 @@ class PairCount(_OnPair):
         self, history: History, reverse: bool, counting: Counting, *, share: bool = False, empty: float | None = None
     ) -> None:
         super().__init__(history, reverse, counting)
-        self._share = Share.of(history, share, empty)
+        self._share, self.symmetric = Share.of(history, share, empty), not (reverse or share)
         if share:
             self._degree = running_total(history, "receiver" if reverse else "sender", counting)
             self.scope, self.unit = "dense", "share"
@@ -103,7 +106,7 @@ class PairCount(_OnPair):
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         index = self.history.index
         count = index.totals(self._series(), index.edge(*(sender, receiver)[self._order]), time)
-        return self._share(count, self._degree(sender, time), time) if self._share else count
+        return self._share(count, self._degree(sender, time), sender, time) if self._share else count
 
 
 @term("rank_sent", False)
@@ -141,24 +144,27 @@ class TimeSincePair(_OnPair):
 
     def __init__(self, history: History, reverse: bool) -> None:
         super().__init__(history, reverse, Counting())
-        self.drifts, self.unit = True, history.time_unit
+        self.drifts, self.unit, self.symmetric = True, history.time_unit, not reverse
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         return time - self._last_time(sender, receiver, time)
 
 
-@term("transitivity", *_TRIADS["transitivity"])
-@term("cycle", *_TRIADS["cycle"])
-@term("shared_receivers", *_TRIADS["shared_receivers"])
-@term("shared_senders", *_TRIADS["shared_senders"])
+@term("transitivity", "transitivity")
+@term("cycle", "cycle")
+@term("shared_receivers", "shared_receivers")
+@term("shared_senders", "shared_senders")
+@term("shared_partners", "shared_partners")
 class Triad(_OnPaths):
     """The sum over third nodes of the lesser of the sender's and the receiver's counts with that node."""
 
-    def __init__(
-        self, history: History, from_sender: int, from_receiver: int, counting: Counting, *, partners: bool = False
-    ) -> None:
+    def __init__(self, history: History, triad: str, counting: Counting, *, partners: bool = False) -> None:
+        if triad not in _TRIADS:
+            raise InputError(f"{triad!r} is no triad. {suggest(triad, _TRIADS)}")
         super().__init__(history, counting)
-        self._legs, self._cap = (from_sender, from_receiver), np.inf
+        self._legs, self._cap, self.symmetric = _TRIADS[triad], np.inf, triad == "shared_partners"
+        if self.symmetric and history.facts.directed:
+            raise InputError("it needs directed = false. Use transitivity, cycle, shared_receivers or shared_senders.")
         if self._count_partners(partners):
             self._cap, self.unit = 1.0, "partners"
 
@@ -192,9 +198,7 @@ class TimeSinceTriad(Triad):
     may_be_missing = True
 
     def __init__(self, history: History, triad: str) -> None:
-        if triad not in _TRIADS:
-            raise InputError(f"{triad!r} is no triad. {suggest(triad, _TRIADS)}")
-        super().__init__(history, *_TRIADS[triad], Counting())
+        super().__init__(history, triad, Counting())
         self.drifts, self.unit = True, history.time_unit
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:

@@ -46,6 +46,7 @@ class GreatCircleDistance(Term):
     """By the haversine formula, from attributes in degrees."""
 
     unit = "km"
+    symmetric = True
 
     def __init__(self, history: History, latitude: str = "latitude", longitude: str = "longitude") -> None:
         super().__init__(history)

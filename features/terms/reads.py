@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import marshal
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,8 +11,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from remscale.features.arrays import Floats
+from remscale.features.candidates import Candidates
 from remscale.features.history.history import History
-from remscale.features.terms.base import Term
+from remscale.features.terms.base import Term, is_built_in
 from remscale.features.terms.binding import bind, build_term
 from remscale.features.terms.plugins import LoadedPlugins, files_opened, load_plugins
 from remscale.pipeline.storage.event_store import EventStore
@@ -50,6 +52,15 @@ class _Trial(History):
         self._vectors = vectors
 
 
+class _UnitSpreads:
+    """A trial has no risk sets, and its values are not used."""
+
+    are_alike = False
+
+    def of(self, statistic: str) -> Callable[[Candidates], tuple[Floats, Floats]]:
+        return lambda candidates: (np.zeros(1), np.ones(1))
+
+
 _trials: WeakKeyDictionary[LoadedPlugins, dict[object, tuple[bool, set[type[Term]]]]] = WeakKeyDictionary()
 
 
@@ -58,17 +69,17 @@ def find_reads(
 ) -> Reads:
     """Say what ``statistics`` read. Without ``vectors``, a term that wants them is followed only that far."""
     loaded = load_plugins(plugins)
-    entries = {statistic: bind(statistic).entry for statistic in statistics}
-    reads_vectors, running = any(entry.needs_vectors for entry in entries.values()), hashlib.sha256()
-    for statistic, entry in entries.items():
-        if not _is_built_in(entry.make):
-            known, key = _trials.setdefault(loaded, {}), (statistic, entry, store.snapshot.key, vectors is None)
+    entries = {statistic: tuple(call.entry for call in bind(statistic).calls) for statistic in statistics}
+    reads_vectors, running = any(entry.needs_vectors for own in entries.values() for entry in own), hashlib.sha256()
+    for statistic, own in entries.items():
+        if not are_built_in([statistic]):
+            known, key = _trials.setdefault(loaded, {}), (statistic, own, store.snapshot.key, vectors is None)
             if key not in known:
                 known[key] = _try(statistic, loaded, store, vectors)
             reads_vectors |= known[key][0]
             for kind in sorted(known[key][1], key=lambda kind: kind.__qualname__):
                 running.update(_code_of(kind))
-    if not all(_is_built_in(entry.make) for entry in entries.values()):
+    if not are_built_in(statistics):
         for content in (*loaded.sources.values(), *sorted(known.hash.encode() for known in loaded.files.values())):
             running.update(hashlib.sha256(content).digest())
     return Reads(reads_vectors, running.hexdigest())
@@ -79,7 +90,7 @@ def _try(
 ) -> tuple[bool, set[type[Term]]]:
     """Run a term on a few events. Tell whether it read the vectors, and which terms it built."""
     history = _Trial.of(store, vectors)
-    history.reads_vectors = False
+    history.reads_vectors, history.spreads = False, _UnitSpreads()
     with files_opened() as opened:
         try:
             built = build_term(statistic, history)
@@ -94,14 +105,10 @@ def _try(
 
 def are_built_in(statistics: Iterable[str]) -> bool:
     """Tell whether none of the statistics is a user's own, which might read anything."""
-    return all(_is_built_in(bind(statistic).entry.make) for statistic in statistics)
-
-
-def _is_built_in(kind: type) -> bool:
-    return kind.__module__.startswith("remscale.")
+    return all(is_built_in(call.entry.make) for statistic in statistics for call in bind(statistic).calls)
 
 
 def _code_of(kind: type[Term]) -> bytes:
     """Give the compiled methods of a class that may have no file, as in a notebook."""
-    own = [base for base in kind.__mro__[:-1] if not _is_built_in(base) and not base.__module__.startswith("remscale_")]
+    own = [base for base in kind.__mro__[:-1] if not is_built_in(base) and not base.__module__.startswith("remscale_")]
     return b"".join(marshal.dumps(m.__code__, 2) for base in own for m in vars(base).values() if inspect.isfunction(m))

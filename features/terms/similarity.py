@@ -14,6 +14,8 @@ from remscale.pipeline.storage.event_store import Sets
 
 
 class _OnVectors(Term):
+    symmetric = True
+
     def __init__(self, history: History) -> None:
         super().__init__(history)
         if history.vectors is None:
@@ -54,6 +56,8 @@ class VectorProduct(_OnVectors):
 
 
 class _OnSets(Term):
+    symmetric = True
+
     def __init__(self, history: History, name: str) -> None:
         super().__init__(history)
         changes = history.nodes.side_table("changes")

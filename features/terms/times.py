@@ -5,13 +5,13 @@ another term's.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.formula import canonical
 from remscale.features.arrays import Floats, Nodes, Values, run_starts
+from remscale.features.calendar import moments_of
 from remscale.features.history.history import History
 from remscale.features.terms.attributes import encode
 from remscale.features.terms.base import Summand, Term, term
@@ -20,7 +20,11 @@ _QUARTERS = 96  # in a day: every time zone's hours start on one
 _LONGEST_PERIOD = 365.25 * 500  # days
 
 
-class _OfTime(Term):
+class OfTime(Term):
+    """A term that is the same for all pairs."""
+
+    symmetric = True
+
     def at(self, time: Floats) -> Values:
         raise NotImplementedError
 
@@ -33,7 +37,7 @@ class _OfTime(Term):
 
 
 @term("global.")
-class Global(_OfTime):
+class Global(OfTime):
     """A value holds from its row's time on. Before the first it is missing."""
 
     def __init__(self, history: History, name: str) -> None:
@@ -53,19 +57,13 @@ class Global(_OfTime):
         return self._values[np.searchsorted(self._times, time, "right")]
 
 
-class _OfCalendar(_OfTime):
+class _OfCalendar(OfTime):
     may_be_missing = False
 
     def __init__(self, history: History) -> None:
         super().__init__(history)
         if not history.facts.clock.dated:
             raise InputError("this needs times that are dates. Give dates, or put the calendar in `globals`.")
-
-    def _local(self, time: Floats) -> Any:
-        import pandas as pd
-
-        moments = np.round(time * 86400e6).astype("datetime64[us]")
-        return pd.DatetimeIndex(moments, tz="UTC").tz_convert(self.history.facts.clock.zone)
 
     def jumps(self, start: float, end: float) -> Floats:
         if end - start > _LONGEST_PERIOD:
@@ -79,24 +77,22 @@ class Weekday(_OfCalendar):
     levels = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
     def at(self, time: Floats) -> Values:
-        return self._local(time).day_of_week.to_numpy(float)
+        return moments_of(self.history.facts.clock, time).day_of_week.to_numpy(float)
 
 
 @term("hour")
 class Hour(_OfCalendar):
-    """A level for each hour or, with ``harmonics``, the sines and cosines of a cyclic curve, at the hour's middle."""
+    """A level for each hour or, with ``harmonics``, the hour's middle, as the input of a cyclic curve."""
 
     def __init__(self, history: History, *, harmonics: int = 0) -> None:
         super().__init__(history)
         if type(harmonics) is not int or not 0 <= harmonics <= 11:
             raise InputError("harmonics must be a whole number from 1 to 11.")
-        self._table: Floats = np.arange(24.0)
-        if not harmonics:
+        self.harmonics = harmonics
+        if harmonics:
+            self.unit = "hours"
+        else:
             self.levels = tuple(f"{hour:02}:00" for hour in range(24))
-            return
-        waves = [(wave, k) for k in range(1, harmonics + 1) for wave in (np.sin, np.cos)]
-        self.elements = tuple(f"{wave.__name__} {k}" for wave, k in waves)
-        self._table = np.column_stack([wave(2 * np.pi * k * (self._table + 0.5) / 24) for wave, k in waves])
 
     def at(self, time: Floats) -> Values:
-        return self._table[self._local(time).hour.to_numpy()]
+        return moments_of(self.history.facts.clock, time).hour.to_numpy(float) + (0.5 if self.harmonics else 0.0)

@@ -1,13 +1,14 @@
 """Functions of another term."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.formula import WRAPPER_NAMES
 from remscale.features.arrays import Floats, Ints, Nodes, Values, window_start
-from remscale.features.terms.base import Changes, Term
+from remscale.features.terms.base import Changes, Summand, Term
 from remscale.pipeline.storage.event_store import Sets
 
 
@@ -38,6 +39,22 @@ def wrap(wrapper: str, values: Floats, statistic: str) -> Floats:
         raise InputError(f"Term {statistic!r}: {error}") from None
 
 
+def take_after(term: Term, inner: Term) -> None:
+    """Give a term all that describes the values of another."""
+    for name in (
+        "scope",
+        "background",
+        "drifts",
+        "costly",
+        "symmetric",
+        "may_be_missing",
+        "unit",
+        "levels",
+        "elements",
+    ):
+        setattr(term, name, getattr(inner, name))
+
+
 class Wrapped(Term):
     """A function of each value of the ``inner`` term."""
 
@@ -46,7 +63,7 @@ class Wrapped(Term):
         if inner.levels is not None:
             raise InputError(f"{wrapper} needs numbers, and this attribute is text.")
         self._wrapper, self._inner, self._statistic = wrapper, inner, statistic
-        self.scope, self.elements, self.drifts, self.costly = inner.scope, inner.elements, inner.drifts, inner.costly
+        take_after(self, inner)
         self.background, of_missing = wrap(wrapper, np.array([inner.background, np.nan]), statistic).tolist()
         self.may_be_missing = inner.may_be_missing and bool(np.isnan(of_missing))
         self.unit = f"log(1 + {inner.unit})" if wrapper == "log1p" and inner.unit else ""
@@ -56,6 +73,10 @@ class Wrapped(Term):
 
     def changes(self, times: Floats) -> Changes | None:
         return self._inner.changes(times)
+
+    def parts(self) -> Sequence[Summand]:
+        (own,), inner = super().parts(), self._inner.parts()
+        return [replace(own, scope="time") if [part.scope for part in inner] == ["time"] else own]
 
     def positive_pairs(self) -> Sets | Ints | None:
         return None if self._wrapper == "recency" else self._inner.positive_pairs()
@@ -70,9 +91,7 @@ class Lagged(Term):
     def __init__(self, inner: Term, lag: float) -> None:
         super().__init__(inner.history)
         self._inner, self._lag = inner, lag
-        self.scope, self.elements, self.drifts, self.costly = inner.scope, inner.elements, inner.drifts, inner.costly
-        self.background, self.may_be_missing = inner.background, inner.may_be_missing
-        self.unit, self.levels = inner.unit, inner.levels
+        take_after(self, inner)
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         return self._inner.values(sender, receiver, window_start(time, self._lag))

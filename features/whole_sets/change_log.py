@@ -1,7 +1,8 @@
 """The whole risk set through time, as the list of what changes from each time to the next.
 
 A pair's statistics are its sender's, its receiver's and its own. Only a pair whose own statistics ever leave
-their background, or which is ever out of the risk set while its nodes are in it, gets a *slot*.
+their background, or which is ever out of the risk set while its nodes are in it, gets a *slot*. Pairs are ordered
+here, and have no types.
 """
 
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ from remscale.features.arrays import (
 )
 from remscale.features.grouping import group_by
 from remscale.features.risk_sets.kinds import RiskSet
+from remscale.features.risk_sets.spans import Spans
 from remscale.features.terms import Term
 from remscale.features.terms.base import Changes, Summand, TooManyChanges
 
@@ -101,8 +103,8 @@ class ChangeLog:
             if sum(track.values.size for track in self.tracks.values()) > risk.history.most_changes:
                 raise TooManyChanges
         self.at_risk = {
-            "sender": _presence(risk, np.flatnonzero(risk.nodes.sends), times),
-            "receiver": _presence(risk, np.flatnonzero(risk.nodes.receives), times),
+            "sender": _presence(risk.nodes.spans(risk.nodes.sends), times),
+            "receiver": _presence(risk.receivers, times),
             "sparse": _exclusions(risk, times),
         }
 
@@ -131,17 +133,15 @@ def _eligible(track: Track, risk: RiskSet) -> Track:
     return Track(track.step[keep], track.member[keep], track.values[:, keep])
 
 
-def _presence(risk: RiskSet, nodes: Ints, times: Floats) -> Track:
-    arrives, leaves = (
-        np.searchsorted(times, risk.nodes.arrival[nodes]),
-        np.searchsorted(times, risk.nodes.exit[nodes], "right"),
-    )
+def _presence(spans: Spans, times: Floats) -> Track:
+    nodes, arrives, leaves = spans.items, np.searchsorted(times, spans.start), np.full(spans.items.size, times.size)
+    leaves[spans.leaving] = np.searchsorted(times, spans.leaving_time, "right")
     nodes, steps = nodes[arrives < leaves], np.r_[arrives[arrives < leaves], leaves[arrives < leaves]]
     return _flags(steps, np.tile(nodes, 2), np.repeat([1.0, 0.0], nodes.size), times.size)
 
 
 def _exclusions(risk: RiskSet, times: Floats) -> Track:
-    nodes = np.flatnonzero(risk.nodes.sends & risk.nodes.receives)
+    nodes = risk.looped_nodes()
     sender, receiver, closing = risk.closures()
     step = np.r_[np.zeros(nodes.size, np.int64), np.searchsorted(times, closing, "right")]
     member = np.r_[pair_code(nodes, nodes), pair_code(sender, receiver)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from remscale.features.arrays import Flags, Floats, Ints, Nodes, run_starts
+from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values, run_starts
 from remscale.features.candidates import Candidates
 from remscale.features.grouping import group_by
 from remscale.features.risk_sets.cases import Cases
@@ -50,15 +50,16 @@ class SweptPairs(NamedTuple):
     receiver: Nodes
     allowed: Flags
     statistics: Statistics
+    type: int
 
 
-def statistics_at(terms: Mapping[str, Term], candidates: Candidates) -> Statistics:
+def statistics_at(terms: Mapping[str, Term], candidates: Candidates, types: Values | None = None) -> Statistics:
     """Evaluate all terms."""
-    return {statistic: by_element(term.values(*candidates)) for statistic, term in terms.items()}
+    return {statistic: by_element(term.typed_values(candidates, types)) for statistic, term in terms.items()}
 
 
 def count_columns(terms: Mapping[str, Term]) -> int:
-    return sum(len(term.elements or term.levels or ()) or 1 for term in terms.values())
+    return sum(len(term.elements or term.levels or ()) or 2 * term.harmonics or 1 for term in terms.values())
 
 
 class WholeSets:
@@ -103,8 +104,11 @@ class WholeSets:
                 for name, x in of_receivers.items():
                     statistics[name] = x[:, columns] if n_rows == 1 else np.tile(x[:, columns], n_rows)
                 others = {name: term for name, term in self._terms.items() if name not in statistics}
-                statistics |= statistics_at(others, pairs)
-                yield SweptPairs(pairs.sender, pairs.receiver, self._risk.contains(pairs), statistics)
+                allowed = self._risk.contains(pairs)
+                for number in self._risk.types.tolist():
+                    statistics |= statistics_at({name: term.of_type(number) for name, term in others.items()}, pairs)
+                    yield SweptPairs(pairs.sender, pairs.receiver, allowed, dict(statistics), number)
+                    others = {name: term for name, term in others.items() if term.of_type(number) is not term}
 
     def _move(self, step: int) -> None:
         for statistic, track in self._tracks.items():

@@ -10,15 +10,17 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.formula import parse_call
 from remscale.data_specs.model import Model
 from remscale.data_specs.settings.sample import Sample
+from remscale.data_specs.summaries import INTERCEPT
 from remscale.features.arrays import Floats, run_starts
 from remscale.features.history.history import History
-from remscale.features.risk_sets.kinds import RISK_SETS
+from remscale.features.risk_sets.kinds import RiskSet
 from remscale.model.checks.hazard import BaselineHazard
-from remscale.model.exact.fitted import INTERCEPT, CoxFit
+from remscale.model.exact.fitted import CoxFit
 from remscale.model.exact.likelihoods import Point, likelihood_at
 from remscale.model.exact.problem import ExactProblem
 from remscale.model.exact.summands import shifted_moments
 from remscale.model.newton import invert
+from remscale.model.ranking.baselines import degree_terms
 
 CONSTANT, LEFT_OUT = "its effect is constant in time", "it is rightly left out"
 _BINS = 50  # of time, with equal numbers of events
@@ -33,16 +35,12 @@ class ScoreTest(NamedTuple):
     p: float
 
 
-def usual_outside(history: History, sample: Sample) -> list[str]:
+def usual_outside(risk: RiskSet) -> list[str]:
     """List the counts that can matter in this kind of network."""
-    kind = RISK_SETS[history.facts.network]
-    wanted = {
-        "sender_outdegree": not (kind.sends_on_entry or sample.receiver_choice),
-        "receiver_indegree": True,
-        "inertia": kind.pairs_repeat,
-        "reciprocity": history.facts.reversible,
-    }
-    return [f"log1p({name})" for name, suits in wanted.items() if suits]
+    facts = risk.history.facts
+    wanted = {"inertia": risk.pairs_repeat, "reciprocity": facts.reversible and facts.directed}
+    of_pairs = [f"log1p({name})" for name, suits in wanted.items() if suits and risk.has_receivers]
+    return [*degree_terms(risk)[::-1], *of_pairs]
 
 
 class ExactChecks:
@@ -53,7 +51,7 @@ class ExactChecks:
         spellings = {parse_call(label).canonical for label in inside}
         entries = [*inside, *(entry for entry in outside if parse_call(entry).canonical not in spellings)]
         self._fit, self._problem = fit, ExactProblem(history, sample, entries, replace(model, ties="breslow"))
-        names = self._problem.design.names
+        self.clock, names = history.facts.clock, self._problem.design.names
         if names[: fit.estimate.size] != fit.design.names or len(self._problem.columns) != fit.report.events_modelled:
             raise InputError("The study's data has changed since this fit. Fit again.")
         self._coefficients = np.pad(fit.estimate, (0, len(names) - fit.estimate.size))
@@ -64,7 +62,7 @@ class ExactChecks:
         problem, groups = self._problem, self._problem.groups
         rises = np.bincount(groups.step, np.exp(self._point.log_hazard - self._coefficients @ problem.origin))
         times = problem.exposure.start + np.cumsum(problem.exposure.lengths) if problem.exposure else groups.times
-        return BaselineHazard(times, np.cumsum(rises), problem.risk.history.facts.clock.dated)
+        return BaselineHazard(times, np.cumsum(rises), self.clock.dated)
 
     def tests(self) -> list[ScoreTest]:
         """Compare each running total with draws of what it would be if the model were true."""

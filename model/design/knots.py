@@ -30,6 +30,7 @@ class Axis:
     reference: int = 0  # categorical: the knot from which the others are measured
     usual: tuple[float, float] | None = None  # the range less its strays, if there are any; `places` draws them in
     origin: float | None = None  # time in a product counts from here, and stays within `usual`
+    harmonics: int = 0  # of an hour of the day
 
     @property
     def others(self) -> list[int]:
@@ -41,7 +42,9 @@ class Axis:
         """This input as a part of a linear effect."""
         codes = None if self.levels is None else tuple(self.knots.tolist())
         usual = None if self.origin is None else self.usual
-        return Factor(self.name, (self.name,), self.levels, self.reference, self.origin or 0.0, usual, codes)
+        return Factor(
+            self.name, (self.name,), self.levels, self.reference, self.origin or 0.0, usual, codes, self.harmonics
+        )
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"knots": self.knots.tolist(), "places": self.places.tolist()}

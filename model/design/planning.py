@@ -15,7 +15,7 @@ from remscale.model.design.effects import Curve, Effect, Group, Linear, Surface
 from remscale.model.design.knots import Axis, place_knots
 from remscale.model.design.survey import Survey, take_survey
 from remscale.model.design.table import Design
-from remscale.model.linear_design import check_base, choose_reference, time_origin
+from remscale.model.linear_design import HOURS, check_base, choose_reference, time_origin
 from remscale.model.newton import unidentified
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.storage.shards import Shards
@@ -127,8 +127,9 @@ def _list_formulas(shards: Shards, settings: Model) -> list[Formula]:
         spellings = [
             [TIME] if name == TIME else [column.name for column in shards.columns_of(name)] for name in formula.inputs
         ]
-        # The elements of a vector get a coefficient each, in every kind of model.
+        # The elements of a vector get a coefficient each, in every kind of model, and so do harmonics.
         linear = formula.linear or settings.kind == "linear" or any(len(names) > 1 for names in spellings)
+        linear |= any(column.harmonics and [column.name] in spellings for column in shards.columns)
         for inputs in product(*spellings):
             if frozenset(inputs) in formulas:
                 raise InputError(f"Term {':'.join(inputs)!r} is listed twice. Remove one from `terms`.")
@@ -162,6 +163,8 @@ def _check(formula: Formula, survey: Survey, columns: dict[str, Column], setting
 
 def _make_axis(column: Column, survey: Survey, count: int, natural: bool, settings: Model) -> Axis:
     extent = survey.extents[column.name]
+    if column.harmonics:
+        return Axis(column.name, column.unit, HOURS, HOURS / 24, harmonics=column.harmonics)
     if column.levels is None:
         sample = np.r_[survey.sample[column.name].ravel(), extent.low, extent.high]
         return place_knots(column.name, column.unit, sample[~np.isnan(sample)], count, natural=natural)

@@ -55,7 +55,8 @@ def sampled_middle(
         found, counts = np.unique(groupings.keys(atoms, cases), return_counts=True)
         flag_hubs(found[counts >= _HUB_CASES], flags)
     named = {name.partition(".")[0] for atoms in multiples for name in atoms}
-    fields = ["event", "cluster", *(sorted(ORDERED_PAIR) if "pair" in named else sorted(named & ORDERED_PAIR))]
+    fields = ["event", "cluster", *(sorted(ORDERED_PAIR) if named & {"node", "pair"} else sorted(named & ORDERED_PAIR))]
+    n_keys = np.array([1 + ("node" in atoms) for atoms in multiples], np.int64)
     lanes = min(cache.readers.workers, _MOST_LANES, len(cache.sizes))
 
     def lane(first: int) -> tuple[Floats, ...]:
@@ -68,13 +69,15 @@ def sampled_middle(
             cluster = sets.cluster if ranked else ids["cluster"]
             members = Identities(ids.get("sender", cluster), ids.get("receiver", cluster), cluster)
             chance = probabilities(design, sets, table)[1]
-            keys = np.empty((len(multiples), *chance.shape), np.int64)
+            keys = np.empty((len(multiples), n_keys.max(initial=1), *chance.shape), np.int64)
             for own, atoms in zip(keys, multiples, strict=True):
-                own[:] = groupings.keys(atoms, members)
+                own[:] = groupings.keys(
+                    atoms, Identities._make(np.broadcast_arrays(*members, chance)[:3]) if "node" in atoms else members
+                )
             weight = np.ones(cluster.size) if likelihood.weights is None else likelihood.weights[sets.cluster] * 1.0
             add_scores(
                 rows, sets.positions, design.n_curves, sets.linear, chance, weight,
-                ids["event"], keys, hubs, share, totals, squares, expected,
+                ids["event"], keys, n_keys, hubs, share, totals, squares, expected,
             )  # fmt: skip
         return totals, squares, expected
 

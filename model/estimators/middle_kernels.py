@@ -98,27 +98,31 @@ def _weight_of(key: int, hubs: Flags, share: float, event_is_drawn: bool) -> flo
 @allocating_kernel
 def add_scores(
     rows: CellRows, positions: Positions, n_curves: int, linear: Floats, chance: Floats, weight: Floats,
-    event_ids: Ints, keys: Ints, hubs: Flags, share: float, totals: Floats, squares: Floats, expected: Floats,
+    event_ids: Ints, keys: Ints, n_keys: Ints, hubs: Flags, share: float,
+    totals: Floats, squares: Floats, expected: Floats,
 ) -> None:  # fmt: skip
     """Add each group's score in each set to its row of ``totals[g]``, and its square to ``squares[g]``.
 
-    ``keys`` is (groupings, members, events), and ``chance`` is each member's fitted probability. The last of
-    ``squares`` gets those of whole sets. A key beyond the rows shares one, with a random sign. Only a ``share`` of
-    the groups is visited. ``expected`` gets what ``Groupings.square`` takes.
+    ``keys`` is (groupings, groups of a member, members, events); in grouping g a member has ``n_keys[g]``. ``chance``
+    is each member's fitted probability. The last of ``squares`` gets those of whole sets. A key beyond the rows shares
+    one, with a random sign. Only a ``share`` of the groups is visited. ``expected`` is for ``Groupings.square``.
     """
-    n_groupings, n_members, n_events = keys.shape
+    n_groupings, most_keys, n_members, n_events = keys.shape
+    most = most_keys * n_members
     x, mean = np.empty((n_members, totals.shape[2])), np.empty(totals.shape[2])
-    scores, mass = np.empty_like(x), np.empty(n_members)
-    leader = np.empty(n_members, np.int64)  # of each group that the set has: its first member
+    scores, mass = np.empty((most, mean.size)), np.empty(most)
+    # Of each group that the set has: its key, and its first member times `n_keys`, plus which of that member's it is.
+    key_of, leader = np.empty(most, np.int64), np.empty(most, np.int64)
     # An open-addressed table from keys to those groups, whose slots are free unless they have the present stamp.
-    group_in, stamps, stamp = np.empty(4 * n_members, np.int64), np.zeros(4 * n_members, np.int64), 0
+    group_in, stamps, stamp = np.empty(4 * most, np.int64), np.zeros(4 * most, np.int64), 0
     for event in range(n_events):
         identity = _hash(event_ids[event])
         is_drawn = _is_drawn(_hash(identity), share)
         is_needed = is_drawn
         for g in range(n_groupings):
-            for member in range(0 if is_needed else n_members):
-                is_needed |= _weight_of(keys[g, member, event], hubs[g], share, is_drawn) > 0
+            for end in range(0 if is_needed else n_keys[g]):
+                for member in range(n_members):
+                    is_needed |= _weight_of(keys[g, end, member, event], hubs[g], share, is_drawn) > 0
         if not is_needed or weight[event] == 0:
             continue
         mean[:] = 0
@@ -132,26 +136,27 @@ def add_scores(
         # Sets are sampled as their cases are in the first grouping, so that squares which should cancel do.
         counts = is_drawn
         if n_groupings:
-            counts = _weight_of(keys[0, 0, event], hubs[0], share, is_drawn) > 0
+            counts = _weight_of(keys[0, 0, 0, event], hubs[0], share, is_drawn) > 0
         if counts:
             _add_square(x[0], weight[event] / np.sqrt(share), _hash(identity), squares[-1])
         for g in range(n_groupings):
             stamp, n_groups = stamp + 1, 0
-            for member in range(n_members):
-                key, own = keys[g, member, event], chance[member, event]
+            for place in range(n_members * n_keys[g]):
+                member, end = (place >> 1, place & 1) if n_keys[g] == 2 else (place, 0)
+                key, own = keys[g, end, member, event], chance[member, event]
                 if member and own == 0:
                     continue
                 slot = np.int64((_hash(key) >> np.uint64(32)) * np.uint64(stamps.size) >> np.uint64(32))
-                while stamps[slot] == stamp and keys[g, leader[group_in[slot]], event] != key:
+                while stamps[slot] == stamp and key_of[group_in[slot]] != key:
                     slot = (slot + 1) % stamps.size
                 if stamps[slot] != stamp:
-                    stamps[slot], group_in[slot], leader[n_groups], mass[n_groups] = stamp, n_groups, member, 0.0
-                    scores[n_groups] = 0
+                    stamps[slot], group_in[slot], leader[n_groups], mass[n_groups] = stamp, n_groups, place, 0.0
+                    scores[n_groups], key_of[n_groups] = 0, key
                     n_groups += 1
                 mass[group_in[slot]] += own
                 _add(x[member], own, scores[group_in[slot]])
             for group in range(n_groups):
-                key = keys[g, leader[group], event]
+                key = key_of[group]
                 amount = weight[event] * _weight_of(key, hubs[g], share, is_drawn)
                 if amount != 0:
                     hashed = _hash(_hash(key))
@@ -166,10 +171,10 @@ def add_scores(
                     ):  # among so many, only hubs have leverage
                         expected[g, row, 0] += abs(amount) * mass[group] * (1 - mass[group])
                         _add(scores[group], amount, expected[g, row, 1:])
-                    if group:
+                    if leader[group] >= n_keys[g]:
                         amount /= -max(1 - mass[group], 1e-9)
                     else:
-                        scores[0] = x[0]
+                        scores[group] = x[0]
                     _add(scores[group], amount, totals[g, row])
                     _add_square(
                         scores[group],

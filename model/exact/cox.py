@@ -6,10 +6,10 @@ import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import Model
-from remscale.data_specs.summaries import Coefficient, CoxSummary
+from remscale.data_specs.summaries import INTERCEPT, Coefficient, CoxSummary
 from remscale.features.arrays import Floats, Ints
 from remscale.features.terms.attributes import node_groups
-from remscale.model.exact.fitted import INTERCEPT, CoxFit
+from remscale.model.exact.fitted import CoxFit
 from remscale.model.exact.likelihoods import Point, likelihood_at
 from remscale.model.exact.middle import exact_middle
 from remscale.model.exact.moments import Expected
@@ -136,5 +136,7 @@ def _groupings(problem: ExactProblem, settings: Model) -> Groupings | None:
         return None
     history, cases = problem.risk.history, problem.cases
     groups = {name: node_groups(history, name) for name in settings.cluster_attributes}
-    identities = Identities(cases.sender, cases.receiver, cases.cluster)
-    return choose_groupings(settings.groupings, identities, groups, reversible=history.facts.reversible)
+    identities = Identities(cases.sender, cases.receiver - (not problem.risk.has_receivers), cases.cluster)
+    return choose_groupings(
+        settings.groupings, identities, groups, reversible=history.facts.reversible, directed=history.facts.directed
+    )

@@ -12,13 +12,13 @@ from remscale.data_specs.summaries import Z95, AalenSummary, Coefficient, CoxSum
 from remscale.features.arrays import Floats, Values
 from remscale.model.archive import Arrays
 from remscale.model.fit import Fit
-from remscale.model.linear_design import LinearDesign, Product
+from remscale.model.linear_design import HOURS, LinearDesign, Product
 from remscale.model.variance import Contrast, Variance
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-BASELINE, INTERCEPT = "baseline", "intercept"
+BASELINE = "baseline"
 _CURVE_POINTS = 500
 
 
@@ -88,13 +88,22 @@ class CoxFit(_ExactFit):
         return [self.design.names.index(name) for name in self.slopes]
 
     def effects(self) -> dict[str, Values]:
-        """Tabulate each straight line, centred over the risk sets: ``term, x, estimate, lower, upper``."""
-        names, shown = list(self.slopes), self._shown
-        centre = self.centre[shown]
-        low, high = np.minimum(self.extent[0, shown], centre), np.maximum(self.extent[1, shown], centre)
-        x = np.linspace(low, high, 51, axis=1)
-        distance, margin = x - centre[:, None], self.variance.margin(np.eye(len(self.estimate))[shown])
-        return _table(names, x, self.estimate[shown, None] * distance, margin[:, None] * abs(distance))
+        """Tabulate each line or cyclic curve, centred over the risk sets: ``term, x, estimate, lower, upper``."""
+        tables, shown, unit = [], set(self._shown), np.eye(len(self.estimate))
+        for product, rows in zip(self.design.products, self.design.rows, strict=True):
+            lines = {}
+            if product.is_cyclic:
+                lines[product.label] = (
+                    HOURS,
+                    (product.columns({product.label: HOURS[None]}).T - self.centre[rows]) @ unit[rows],
+                )
+            for j in () if product.is_cyclic else sorted(shown.intersection(range(rows.start, rows.stop))):
+                x = np.linspace(min(self.extent[0, j], self.centre[j]), max(self.extent[1, j], self.centre[j]), 51)
+                lines[self.design.names[j]] = x, np.outer(x - self.centre[j], unit[j])
+            for name, (x, distance) in lines.items():
+                tables.append(_table([name], x, (distance @ self.estimate)[None], self.variance.margin(distance)[None]))
+        tables = tables or [_table([], *np.empty((3, 0, 0)))]
+        return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
     def score(self, values: Mapping[str, Values], time: Any = None) -> Floats:
         """Give the log relative rate, from one array of values by column name."""
@@ -121,10 +130,13 @@ class CoxFit(_ExactFit):
 
     def anchored(self, anchors: Mapping[str, float]) -> Self:
         centre = self.centre.copy()
-        for label, anchor in anchors.items():
-            if label not in self.design.names:
+        for product, rows in zip(self.design.products, self.design.rows, strict=True):
+            if (label := product.label) not in anchors:
+                continue
+            if product.factors[0].levels is not None:
                 raise InputError(f"The levels of {label!r} have a line each, which cannot be anchored. Use a contrast.")
-            centre[self.design.names.index(label)] = anchor
+            at = product.factors[0].columns(np.array([[anchors[label]]]))[:, 0]
+            centre[rows][: at.size] = at
         return replace(self, centre=centre)
 
     def figure(self) -> "Figure":

@@ -96,7 +96,7 @@ def _timing_likelihood(problem: ExactProblem, coefficients: Floats) -> Point:
     With that intercept, it is as if all events shared one risk set, which is the whole period's.
     """
     assert problem.exposure
-    n_events, log_lengths = len(problem.columns), np.log(problem.exposure.lengths[problem.groups.step])
+    n_events, log_lengths = len(problem.columns), np.log(problem.exposure.lengths)
     pooled, scale = np.zeros((coefficients.size + 1,) * 2), -1e300
     for groups, matrix, log_scale in problem.moments(coefficients, problem.groups):
         log_weight = np.where(problem.groups.size[groups] > 0, log_scale + log_lengths[groups], -np.inf)

@@ -26,7 +26,7 @@ def exact_middle(
     spared: Floats | float = 0.0,
 ) -> Floats:
     """Sum the squares of the groups' scores. ``residuals`` and ``spared`` are those of a ``Point``."""
-    cases, n_nodes = groupings.cases, problem.risk.history.n_nodes
+    cases, n_nodes = groupings.cases._replace(receiver=problem.cases.receiver), problem.risk.history.n_nodes
     nodes, codes = np.arange(n_nodes), pair_code(cases.sender, cases.receiver)
     has_all = n_nodes**2 <= _ALL_PAIRS
     if has_all:
@@ -45,15 +45,19 @@ def exact_middle(
             if sides in ({"sender"}, {"receiver"}):
                 members = Identities(nodes, nodes, nodes)
                 owed = expected_once().of_senders if "sender" in sides else expected_once().of_receivers
+            elif sides == {"node"}:
+                members, owed = Identities(nodes, nodes, nodes), np.vstack(expected_once()[:2])
             else:
                 # Without all pairs, the finest group stands in for coarser ones. It subtracts less, which is safe.
                 atoms = atoms if has_all or atoms == {"pair"} else ORDERED_PAIR
                 members, owed = Identities(*split_code(pairs), pairs), expected_once().of_pairs
-            keys = np.r_[groupings.keys(atoms, cases), groupings.keys(atoms, members)]
-        groups, group = np.unique(keys, return_inverse=True)
+            keys = np.r_[groupings.keys(atoms, cases).ravel(), groupings.keys(atoms, members).ravel()]
+        if "node" in atoms:
+            scores = np.vstack([scores, scores])
+        groups, group = np.unique(keys.ravel(), return_inverse=True)
         observed, owed = (
             np.column_stack([np.bincount(own, column, groups.size) for column in rows.T]).astype(float)
-            for own, rows in ((group[: len(residuals)], scores), (group[len(residuals) :], owed))
+            for own, rows in ((group[: len(scores)], scores), (group[len(scores) :], owed))
         )
         if not problem.exposure:  # the number of events is then given
             owed[:, 0] *= 1 - owed[:, 0] / len(residuals)

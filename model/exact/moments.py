@@ -116,6 +116,7 @@ class CarriedMoments:
             raise TooManyChanges
         if risk.fixed_sender and any(term.drifts for term in terms.values()):
             raise TooManyChanges
+        self._share = 0.5 if risk.unordered else 1.0  # the kernels visit an unordered pair in both directions
         self._summands = summands = Summands(risk, terms, design, groups.times, origin)
         log, n_nodes, self._width = summands.log, summands.log.n_nodes, 1 + summands.owner.size
         # The kernel has the constant, and then the summands.
@@ -162,6 +163,8 @@ class CarriedMoments:
                 own.state = self._start(coefficients)
             step, sender = groups.step[batch.groups], groups.sender[batch.groups]
             kernels.fill_moments(self._layout, own.state, self._log, step, sender, batch.matrix, batch.log_scale)
+            if self._share != 1:
+                np.multiply(batch.matrix, self._share, out=batch.matrix)
             log_scale = batch.log_scale + self._summands.log_factor(coefficients, step)
             return Moments(batch.groups, self._summands.moments(batch.matrix, step), log_scale)
 
@@ -194,7 +197,7 @@ class CarriedMoments:
             of_pairs=np.zeros((pairs.size, width)),
         )
         sums.cell[:, 0], watched = 1, Watched(ends, offsets, lines, np.r_[row, others])
-        hazard = np.exp(log_hazard + summands.log_factor(coefficients, groups.step))
+        hazard = self._share * np.exp(log_hazard + summands.log_factor(coefficients, groups.step))
         fill_sums(
             layout.bounds, summands.coefficients(coefficients), self._log, watched, sums,
             groups.step, groups.sender, hazard, summands.means(means, groups.step),
@@ -224,6 +227,43 @@ class CarriedMoments:
         )
         state.cell[:, :, 0] = 1
         return state
+
+
+class SummedOverTypes:
+    """Carries the members of each type by themselves, and adds up their sums."""
+
+    method = CarriedMoments.method
+
+    def __init__(self, parts: list[CarriedMoments]) -> None:
+        self._parts = parts
+        self.cells, self.jump_cells = sum(part.cells for part in parts), sum(part.jump_cells for part in parts)
+        for part in parts:  # so that all cut the same batches
+            part.cells, part.jump_cells = self.cells / len(parts), self.jump_cells / len(parts)
+
+    def __call__(self, coefficients: Floats, groups: TiedCases) -> Iterator[Moments]:
+        for batches in zip(*(part(coefficients, groups) for part in self._parts), strict=True):
+            top = np.max([batch.log_scale for batch in batches], axis=0)
+            shares = (np.exp(np.where(own.log_scale == top, 0, own.log_scale - top)) for own in batches)
+            matrices = [own.matrix * share[:, None, None] for own, share in zip(batches, shares, strict=True)]
+            yield Moments(batches[0].groups, np.sum(matrices, axis=0), top)
+
+    def expected(
+        self, coefficients: Floats, groups: TiedCases, log_hazard: Floats, means: Floats, pairs: Ints
+    ) -> Expected:
+        """Do what ``SweptMoments.expected`` does."""
+        found = [part.expected(coefficients, groups, log_hazard, means, pairs) for part in self._parts]
+        return Expected._make(np.sum(own, axis=0) for own in zip(*found, strict=True))
+
+
+def carried_moments(
+    risk: RiskSet, terms: Mapping[str, Term], design: LinearDesign, groups: TiedCases, origin: Floats
+) -> CarriedMoments | SummedOverTypes:
+    """Carry the sums over all types of member, or raise ``TooManyChanges``."""
+    parts = [
+        CarriedMoments(risk, {name: term.of_type(number) for name, term in terms.items()}, design, groups, origin)
+        for number in risk.types.tolist()
+    ]
+    return parts[0] if len(parts) == 1 else SummedOverTypes(parts)
 
 
 def _arrange(log: ChangeLog, bounds: np.ndarray) -> kernels.SlotLayout:

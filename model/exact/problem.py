@@ -11,15 +11,16 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.formula import TIME, statistics_of
 from remscale.data_specs.model import Model
 from remscale.data_specs.settings.sample import Sample
-from remscale.features.arrays import offsets_of, run_starts
+from remscale.data_specs.summaries import period_note
+from remscale.features.arrays import offsets_of
 from remscale.features.history.history import History
-from remscale.features.risk_sets.cases import Cases, iter_cases
-from remscale.features.risk_sets.kinds import risk_set_of
-from remscale.features.terms import build_terms, check_terms
+from remscale.features.opening import risk_set_of
+from remscale.features.risk_sets.cases import all_cases
+from remscale.features.terms import build_terms, check_members, check_terms
 from remscale.features.terms.base import TooManyChanges
 from remscale.features.whole_sets.sweep import TiedCases, statistics_at
 from remscale.model.exact.exposure import AT_END, Exposure
-from remscale.model.exact.moments import CarriedMoments, SweptMoments
+from remscale.model.exact.moments import SweptMoments, carried_moments
 from remscale.model.linear_design import LinearDesign
 
 MAX_EVENTS = 5_000_000
@@ -43,25 +44,25 @@ class ExactProblem:
         check_terms(statistics, sample.plugins)
         self.risk = risk = risk_set_of(history, sample)
         self._terms = terms = build_terms(statistics, history)
+        check_members(terms, sample)
         design = LinearDesign.of(entries, terms)
-        pieces: list[Cases] = []
-        for piece in iter_cases(risk):
-            pieces.append(piece)
-            if sum(piece.time.size for piece in pieces) * max(1, len(design.names) / 10) > MAX_EVENTS:
-                raise TooLarge(
-                    f"An exact fit takes at most {MAX_EVENTS:,} modelled events, and fewer with over ten "
-                    f"coefficients. {_INSTEAD}"
-                )
-        self.cases = cases = Cases.join(pieces)
-        self.ties = settings.ties
-        if self.ties == "efron" and not run_starts(cases.time, cases.sender, cases.receiver).all():
+        too_many = TooLarge(
+            f"An exact fit takes at most {MAX_EVENTS:,} modelled events, and fewer with over ten "
+            f"coefficients. {_INSTEAD}"
+        )
+        cases = all_cases(risk, MAX_EVENTS / max(1, len(design.names) / 10), too_many)
+        if risk.is_matched:  # events that share a risk set must be consecutive
+            sender = cases.sender if risk.fixed_sender else risk.strata[0].number(cases.sender)
+            cases = cases.take(np.lexsort((risk.strata[1].number(cases.receiver), sender, cases.time)))
+        self.cases, self.ties = cases, settings.ties
+        if self.ties == "efron" and np.unique(np.c_[*cases.candidates, cases.type], axis=0).shape[0] < cases.time.size:
             raise InputError(
                 'ties = "efron" supposes that a pair leaves the risk set when it fires, and here a pair fires twice at '
                 'one time. Use "breslow".'
             )
         self.history_only = history.events.count - cases.time.size
 
-        of_cases = statistics_at(terms, cases.candidates)
+        of_cases = statistics_at(terms, cases.candidates, cases.type)
         self.design = design = design.placed(of_cases, cases.time, settings.base)
         columns = design.matrix(of_cases, cases.time).T
         del of_cases
@@ -71,7 +72,7 @@ class ExactProblem:
         for effect, rows in zip(design.products, design.rows, strict=True):
             if not np.isfinite(columns[:, rows]).all():
                 raise InputError(f"Term {effect.label!r} has values that are not finite. Correct or remove it.")
-            if (term := terms.get(effect.label)) and term.scope == "sparse":
+            if (term := terms.get(effect.label)) and term.of_type(0).scope == "sparse":
                 background = {effect.label: np.full((len(term.elements) or 1, 1), term.background)}
                 self.origin[rows] = effect.columns(background)[:, 0]
         self.columns = columns - self.origin  # (events, columns)
@@ -91,7 +92,7 @@ class ExactProblem:
         return other
 
     def _expose(self, points: int) -> None:
-        self.points, self.exposure = points, Exposure.of(self.risk, self._terms.values(), self.cases.time, points)
+        self.points, self.exposure = points, Exposure.of(self.risk, self._terms.values(), self.cases, points)
         self._sum_over(self.exposure.groups(self.risk, self.cases.time))
 
     def _sum_over(self, groups: TiedCases) -> None:
@@ -99,7 +100,7 @@ class ExactProblem:
         self.cells = float(groups.size.sum(dtype=float)) * (len(design.names) + 1)
         carried = None
         with suppress(TooManyChanges):
-            carried = CarriedMoments(risk, terms, design, groups, self.origin)
+            carried = carried_moments(risk, terms, design, groups, self.origin)
             self.cells = carried.cells
         if self.cells > MAX_CELLS:
             swept = [
@@ -108,10 +109,9 @@ class ExactProblem:
                 if effect.label not in terms or terms[effect.label].scope == "dense" or terms[effect.label].drifts
             ]
             reason = f", since {', '.join(swept)} can change for every member at every event" if swept else ""
-            instead = "Use fewer terms, or a shorter period." if self.exposure else _INSTEAD
             raise TooLarge(
                 f"An exact fit would visit {self.cells:.1e} values in each pass{reason}. "
-                f"The limit is {MAX_CELLS:.0e}. {instead}"
+                f"The limit is {MAX_CELLS:.0e}. {_INSTEAD}"
             )
         self.moments = carried or SweptMoments(risk, terms, design, groups, self.origin)
 
@@ -132,6 +132,8 @@ class ExactProblem:
             groups.strata[kept],
         )
         other.columns = self.columns[np.repeat(kept, counts)]
+        if self.exposure:
+            other.exposure = self.exposure._replace(lengths=self.exposure.lengths[kept])
         return other
 
     def counts(self) -> dict[str, Any]:
@@ -151,12 +153,8 @@ class ExactProblem:
             moment = self.risk.history.facts.clock.spell(origin)
             notes.append(f"In products with time, time counts from {moment}, the median event's.")
         if self.exposure:
-            clock = self.risk.history.facts.clock
-            notes.append(
-                f"The period of observation is from {clock.spell(self.exposure.start)} to "
-                f"{clock.spell(self.exposure.end)}. The intercept is the log rate of a pair, with time in "
-                f"{clock.unit or 'the unit of the data'}."
-            )
+            facts, member = self.risk.history.facts, "pair" if self.risk.has_receivers else "sender"
+            notes.append(period_note(facts.clock, self.exposure[:2], member))
         if (self.risk.sample.controls or 1) > 1:
             notes.append(
                 "This fit uses the whole risk set. `controls` acts on exports and on the evaluation's baseline."

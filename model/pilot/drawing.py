@@ -11,8 +11,8 @@ from remscale.data_specs.model import Model
 from remscale.data_specs.settings.sample import Sample
 from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.features.history.history import History
+from remscale.features.opening import risk_set_of
 from remscale.features.risk_sets.groups import EventGroups
-from remscale.features.risk_sets.kinds import risk_set_of
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.shards.build import build_shards, free_histories
 from remscale.features.shards.plan import Recipes

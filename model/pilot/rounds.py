@@ -156,7 +156,7 @@ class Pilot:
         workers = min(self._workers, cases.time.size)
         pieces = [cases.take(rows) for rows in np.array_split(np.arange(cases.time.size), workers)]
         batches, chances = zip(*chain.from_iterable(Threads(workers).stream(draw, pieces)), strict=True)
-        sets = join_batches(cases, batches, fixed_sender=risk.fixed_sender)
+        sets = join_batches(cases, batches, risk)
         shards = ShardsInMemory(
             sets, self._described, risk.history.facts.clock, min(GROUP_EVENTS, _GROUP_MEMBERS // size)
         )

@@ -76,7 +76,7 @@ def whole_sets(risk: RiskSet, n_events: int) -> Sampling | None:
 def first_sampling(risk: RiskSet, horizon: float, n_events: int, n_known_pairs: int) -> tuple[Sampling, bool]:
     """Size the blocks and the cells, and tell whether the pairs with a history can be weighed at each freeze."""
     history, controls = risk.history, choose_controls(risk.sample, n_events)
-    shared = n_events > _SHARE_POOLS_FROM and not risk.sample.match
+    shared = n_events > _SHARE_POOLS_FROM and not risk.is_matched
     n_nodes = int(np.searchsorted(history.entry, horizon, "right"))
     # Freezing may cost half as much as the pools do.
     budget = n_events * max(controls, choose_controls(Sample(), n_events), _CANDIDATES_PER_EVENT) / 2

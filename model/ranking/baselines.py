@@ -16,14 +16,21 @@ SEEN_BEFORE = "seen before"
 _LOGISTIC_CELLS = 10**7  # in the table that the regression is given: 80 MB
 
 
+def degree_terms(risk: RiskSet, options: str = "") -> list[str]:
+    """List the logged degrees that tell the members of these risk sets apart."""
+    if risk.unordered:
+        return [f"sum(log1p(degree{options}))"]
+    differs = {"receiver_indegree": risk.has_receivers, "sender_outdegree": not risk.fixed_sender}
+    return [f"log1p({degree}{options})" for degree in differs if differs[degree]]
+
+
 def count_baselines(risk: RiskSet, window: float) -> dict[str, Scorer]:
     """Rank by degree, by degree within ``window``, and, where pairs repeat, by whether the pair has fired."""
-    degrees = ["receiver_indegree"] if risk.fixed_sender else ["receiver_indegree", "sender_outdegree"]
     statistics = {
-        "preferential attachment": [f"log1p({degree})" for degree in degrees],
-        "recent popularity": [f"log1p({degree}(window={window!r}))" for degree in degrees],
+        "preferential attachment": degree_terms(risk),
+        "recent popularity": degree_terms(risk, f"(window={window!r})"),
     }
-    if risk.pairs_repeat:
+    if risk.pairs_repeat and risk.has_receivers:
         statistics[SEEN_BEFORE] = ["any(inertia)"]
     return {name: Scorer(tuple(own), _add_up) for name, own in statistics.items()}
 

@@ -41,6 +41,8 @@ def expected_counts(
     fit: Fit, risk: RiskSet, statistics: Sequence[str], chosen: Sequence[str], *, by_year: bool
 ) -> Iterator[Counts]:
     """Give the counts of all modelled events, or of each year's, from the ``chosen`` entries of ``terms`` or all."""
+    if risk.unordered or not risk.has_receivers:
+        raise InputError("Expected counts are by receiver, and this study's members have none.")
     history, first = risk.history, _Shares(fit, risk, statistics, chosen)
     n_cells = 0.0
     for cases in iter_cases(risk):

@@ -16,8 +16,9 @@ from remscale.data_specs.settings.sample import Evaluate, Sample
 from remscale.features.arrays import Floats, distinct
 from remscale.features.draws import RANKED, THINNED, uniform
 from remscale.features.history.history import History
+from remscale.features.opening import risk_set_of
 from remscale.features.risk_sets.cases import Cases, iter_cases, select_cases
-from remscale.features.risk_sets.kinds import RiskSet, risk_set_of
+from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.shards.build import build_shards
 from remscale.features.terms import Term, build_term, build_terms, check_terms
 from remscale.features.whole_sets.sweep import TiedCases, count_columns
@@ -133,7 +134,7 @@ def _affordable(risk: RiskSet, terms: Mapping[str, Term], scorer: Scorer) -> tup
     """Count the risk sets, and the events in them, that the default budget pays for."""
     n_nodes, n_events = risk.history.n_nodes, risk.history.events.count
     budget = _CELLS + _CELLS_PER_EVENT * n_events
-    members = float(risk.nodes.receives.sum()) * (1.0 if risk.fixed_sender else float(risk.nodes.sends.sum()))
+    members = float(risk.most_members)
     if not can_factor(risk, terms, scorer):
         return max(_FEWEST_SETS, int(budget / members / count_columns(terms))), n_events
     own = [terms[name] for name in scorer.statistics]

@@ -12,12 +12,14 @@ from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.formula import GROUP
 from remscale.data_specs.schemas import CITING_TIME, SENDS
 from remscale.data_specs.settings.sample import Sample
-from remscale.features.arrays import Flags, Floats, Nodes, Values, just_after
+from remscale.features.arrays import Flags, Floats, Nodes, Values, just_after, pair_code, split_code
 from remscale.features.history.history import History
 from remscale.features.history.newcomer import with_newcomer
-from remscale.features.risk_sets.kinds import RISK_SETS, risk_set_of
+from remscale.features.opening import risk_set_of
+from remscale.features.risk_sets.kinds import RISK_SETS, make_risk_set
 from remscale.features.terms import Term, build_terms, check_terms, columns_of
 from remscale.features.terms.binding import bind
+from remscale.features.terms.standardised import Standardised
 from remscale.features.whole_sets.sweep import WholeSets
 from remscale.model.fit import Fit
 from remscale.model.ranking.ranks import Scorer
@@ -55,44 +57,53 @@ def predict(
     if senders is not None and (vector is not None or classes):
         raise InputError("Give a known sender, or a new node's text and classes, but not both.")
     check_terms(statistics, sample.plugins)
-    sample = replace(sample, receiver_choice=True, match=())
+    if sample.sender_rate:
+        raise InputError("A model of the senders' rates says nothing of receivers. Fit one with receiver_choice.")
+    fitted, sample = sample, replace(sample, receiver_choice=True, match=())
     history, ids = History.of(store, vectors, resources), store.nodes("id")
     nodes = np.array([store.n_nodes], np.int32) if senders is None else _find_senders(history, ids, senders)
     times = _default_times(history, nodes, known=senders is not None) if time is None else np.full(nodes.size, time)
     if vectors and vectors.manifest.pending and embed:
-        wanted = risk_set_of(history, sample).nodes.receives & (history.entry <= times.max())
+        wanted = make_risk_set(history, sample).nodes.receives & (history.entry <= times.max())
         wanted[nodes[nodes < store.n_nodes]] = True
         if vectors.any_pending(wanted):
             history = History.of(store, vectors := embed(wanted), resources)
+    if senders is None and history.facts.has_sequences:
+        raise InputError("A new node is in no sequence. Give a known sender.")
     if senders is None:
         history = with_newcomer(store, vectors, times[0], vector, classes, resources)
     # For one sender at one time, each tally goes through all the events, and only paths need others' pairs.
     history.events.keep_more_chunks(history.budget.take(history.budget.free_bytes / 4))
     if nodes.size == 1 and not sample.plugins and not any(bind(name).needs_all_pairs for name in statistics):
         history.index_only_of = int(nodes[0])
+    if any(call.entry.make is Standardised for name in statistics for call in bind(name).calls):
+        risk_set_of(history, fitted)
     terms, (distinct_times, steps) = build_terms(statistics, history), np.unique(times, return_inverse=True)
-    sets, scorer = WholeSets(risk_set_of(history, sample), terms, distinct_times), scorer_of(fit, terms)
+    sets, scorer = WholeSets(make_risk_set(history, sample), terms, distinct_times), scorer_of(fit, terms)
     found = {}
     for row in np.argsort(steps, kind="stable").tolist():
-        best, scores, log_total = np.empty(0, np.int32), np.empty(0), -np.inf
-        for block in sets.blocks(steps[row], nodes[row]):
+        best, scores, log_total = np.empty(0, np.int64), np.empty(0), -np.inf
+        sequence = 0 if history.sequences is None else history.sequences[nodes[row]]
+        for block in sets.blocks(steps[row], nodes[row], (0, sequence)):
             score = np.where(block.allowed, scorer(terms, block.statistics, times[row]), -np.inf)
             top = max(score.max(), -1e300)
             with np.errstate(divide="ignore"):
                 log_total = np.logaddexp(log_total, top + np.log(np.exp(score - top).sum()))
             better = score > (scores[-1] if scores.size == k else -np.inf)
-            best, scores = np.r_[best, block.receiver[better]], np.r_[scores, score[better]]
+            best = np.r_[best, pair_code(np.array(block.type), block.receiver[better])]
+            scores = np.r_[scores, score[better]]
             order = np.argsort(-scores, kind="stable")[:k]
             best, scores = best[order], scores[order]
         found[row] = np.full(best.size, row), np.arange(1, best.size + 1), best, scores, np.exp(scores - log_total)
     rows, rank, best, scores, chance = map(np.concatenate, zip(*(found[row] for row in sorted(found)), strict=True))
     if not best.size:
         raise InputError(f"No receiver is at risk at time {times.max():g}. Give a later time.")
+    types, best = split_code(best)
     columns = {
         "sender": np.array(senders or [""])[rows],
         "rank": rank,
         "receiver": np.array(ids.take(best).to_pylist()),
-    }
+    } | ({"type": np.array(history.facts.types)[types]} if history.facts.types else {})
     return columns | {"score": scores} | ({} if fit.kind == "aalen" else {"probability": chance})
 
 

@@ -52,7 +52,7 @@ class Ranks(NamedTuple):
 
 def can_factor(risk: RiskSet, terms: Mapping[str, Term], scorer: Scorer) -> bool:
     """Tell whether pairs might be ranked from the scores of their nodes and slots."""
-    whole = risk.lists_all_gaps and not risk.fixed_sender
+    whole = risk.lists_all_gaps and not (risk.fixed_sender or risk.unordered) and risk.types.size == 1
     return whole and _separable((terms[name] for name in scorer.statistics), scorer.additive)
 
 
@@ -62,7 +62,7 @@ def _separable(terms: Iterable[Term], additive: bool) -> bool:
 
 def refuse_hopeless(risk: RiskSet, terms: Mapping[str, Term], additive: bool, time: float, n_sets: int) -> None:
     """Before any fit, refuse pair risk sets of which not even ``n_sets``, at ``time``, could be ranked."""
-    if risk.fixed_sender or risk.sample.match:
+    if risk.fixed_sender or risk.is_matched:
         return
     at, node = np.array([time]), np.zeros(1, np.int32)
     cells = n_sets * float(risk.sizes(Candidates(node, node, at))[0]) * count_columns(terms)
@@ -91,7 +91,7 @@ def rank_cases(
 ) -> dict[str, Ranks]:
     """Rank each case among all the members of its risk set, by each scorer. ``advice`` goes with a refusal."""
     groups = TiedCases.of(cases, risk)
-    statistics = statistics_at(terms, cases.candidates)
+    statistics = statistics_at(terms, cases.candidates, cases.type)
     standings = {name: _Standing(scorer(terms, statistics, cases.time), groups) for name, scorer in scorers.items()}
     swept = dict(scorers)
     factored = [name for name, scorer in scorers.items() if can_factor(risk, terms, scorer)]

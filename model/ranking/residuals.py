@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Ints
-from remscale.features.risk_sets.cases import Cases, iter_cases
+from remscale.features.risk_sets.cases import Cases, all_cases
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.terms import build_terms
 from remscale.model.fit import Fit
@@ -18,12 +18,9 @@ _ADVICE = "Model a shorter period, or use `remscale evaluate`, which ranks a sam
 
 def modelled_events(risk: RiskSet) -> tuple[Cases, Ints]:
     """Give the modelled events, and the sizes of their risk sets."""
-    pieces: list[Cases] = []
-    for piece in iter_cases(risk):
-        pieces.append(piece)
-        if sum(own.time.size for own in pieces) > _MOST_EVENTS:
-            raise InputError(f"This takes at most {_MOST_EVENTS:,} modelled events. {_ADVICE}.")
-    cases = Cases.join(pieces)
+    cases = all_cases(
+        risk, _MOST_EVENTS, InputError(f"This takes at most {_MOST_EVENTS:,} modelled events. {_ADVICE}.")
+    )
     return cases, risk.sizes(cases.candidates)
 
 

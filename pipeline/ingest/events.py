@@ -44,9 +44,10 @@ def judged_sql(database: Database, data: Data, rows: str) -> str:
     cases = " ".join(f"WHEN {condition} THEN {reason}" for condition, reason in reasons.items())
     extras = [name for name in EXTRAS if name in columns]
     known = known_sql("named")
+    ends = ("s.node", "r.node") if data.directed else ("least(s.node, r.node)", "greatest(s.node, r.node)")
     # Adding zero turns -0.0 into 0.0, so that equal times have equal bits.
     sql = f"""
-        SELECT {time} + 0e0 AS time, s.node::INTEGER AS sender, r.node::INTEGER AS receiver,
+        SELECT {time} + 0e0 AS time, {ends[0]}::INTEGER AS sender, {ends[1]}::INTEGER AS receiver,
                e.sender_key, e.receiver_key, e.sender_text, e.receiver_text, CASE {cases} END AS reason
                {"".join(f", e.{name}" for name in extras)}
         FROM {rows} AS e
@@ -68,6 +69,8 @@ def _mark_repeats(sql: str, extras: list[str], rules: EventRules) -> str:
     among = rules.repeats_among
     examiner_first = {"category": "category IS DISTINCT FROM 'examiner', category"}
     order = ", ".join(["reason IS NOT NULL, time, reason", *(examiner_first.get(name, name) for name in extras)])
-    occurrence = f"row_number() OVER (PARTITION BY sender_key, receiver_key, {among} ORDER BY {order})"
+    keys = "sender_key, receiver_key"
+    pair = keys if rules.data.directed else f"least({keys}), greatest({keys})"
+    occurrence = f"row_number() OVER (PARTITION BY {pair}, {among} ORDER BY {order})"
     reason = f"CASE WHEN {among} AND {occurrence} > 1 THEN '{rules.repeat_reason}' ELSE reason END"
     return f"SELECT * REPLACE ({reason} AS reason) FROM ({sql})"

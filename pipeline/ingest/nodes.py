@@ -2,7 +2,7 @@
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.limits import MAX_NODES
-from remscale.data_specs.schemas import ATTRIBUTE, CITING_TIME, RECEIVES, SENDS, SPELT
+from remscale.data_specs.schemas import ATTRIBUTE, CITING_TIME, IN_SEQUENCE, RECEIVES, SENDS, SPELT
 from remscale.data_specs.settings.data import Data
 from remscale.pipeline.ingest.rules import rules_for
 from remscale.pipeline.runtime.database import Database, quote
@@ -42,6 +42,20 @@ def listed_sql(data: Data, *, has_nodes: bool, infer: bool) -> str:
             SELECT listed.* REPLACE (coalesce(listed.time, seen.time) AS time)
             FROM scoped_nodes AS listed LEFT JOIN ({_appearances_sql(data)}) AS seen USING (key)"""
     return f"SELECT * REPLACE (coalesce(time, {unstated}) AS time) FROM scoped_nodes"
+
+
+def with_everyone(database: Database, data: Data, listed: str) -> str:
+    """Add the node of the whole group to the ``listed`` ones, in each sequence. It only receives, and never leaves."""
+    if data.everyone is None:
+        return listed
+    prefix = f"split_part(id, '{IN_SEQUENCE}', 1) || '{IN_SEQUENCE}'" if data.sequence else "''"
+    ids = f"(SELECT DISTINCT {prefix} || tidy_id({database.bind(data.everyone)}) AS id FROM ({listed}) WHERE id <> '')"
+    if not database.value(f"SELECT 1 FROM scoped_events WHERE receiver_key IN (SELECT id_key(id) FROM {ids}) LIMIT 1"):
+        raise InputError(f"[data] everyone is {data.everyone!r}, and no event has that receiver, or none. Correct it.")
+    return f"""
+        FROM ({listed}) WHERE id NOT IN {ids} UNION ALL BY NAME
+        SELECT {SNAPSHOT} AS release, id_key(id) AS key, id, '-inf'::DOUBLE AS time, {RECEIVES}::TINYINT AS mode,
+               false AS withdrawn FROM {ids}"""
 
 
 def create_fresh_roster(database: Database, data: Data, listed: str, *, since: float, first_node: int) -> None:

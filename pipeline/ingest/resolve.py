@@ -6,6 +6,8 @@ from dataclasses import asdict
 import numpy as np
 
 from remscale.data_specs.clock import Clock
+from remscale.data_specs.errors import InputError
+from remscale.data_specs.limits import MAX_TYPES
 from remscale.data_specs.manifests import Partition, SourceRecord, StoreManifest
 from remscale.data_specs.schemas import CITING_TIME
 from remscale.data_specs.settings.data import Data
@@ -15,7 +17,7 @@ from remscale.pipeline.ingest.attributes import names_in
 from remscale.pipeline.ingest.changes import KEY_OF, find_first_partition, relabel
 from remscale.pipeline.ingest.dating import redate
 from remscale.pipeline.ingest.events import EXTRAS, judged_sql, time_sql
-from remscale.pipeline.ingest.nodes import create_fresh_roster, listed_sql, one_row_each
+from remscale.pipeline.ingest.nodes import create_fresh_roster, listed_sql, one_row_each, with_everyone
 from remscale.pipeline.ingest.partitions import write_events, write_nodes
 from remscale.pipeline.ingest.people import Topic, find_topics
 from remscale.pipeline.ingest.rules import rules_for
@@ -103,7 +105,7 @@ def resolve(
         database.run(f"CREATE {kind} scoped_{table} AS FROM staged_{table} {within}")
 
     with progress("Joining", 4) as advance:
-        listed = listed_sql(data, has_nodes="nodes" in staged, infer=infer)
+        listed = with_everyone(database, data, listed_sql(data, has_nodes="nodes" in staged, infer=infer))
         first_node = sum(parts["nodes"].info["rows"] for parts in by_partition)
         create_fresh_roster(database, data, listed, since=starts[first], first_node=first_node)
         if old and first:
@@ -139,7 +141,9 @@ def resolve(
     # A citing node enters with its citations, so inferring that loses no event.
     entry_inferred = infer and not rules.lists_references
     side_parts = {name: part.name for name, part in side_tables.items()}
-    facts = data.kind, data.cite_same_time, asdict(clock), data.two_mode, entry_inferred
+    types = _list_types(database, folder, data, by_partition) if data.typed else []
+    facts = [data.kind, data.cite_same_time, asdict(clock), data.two_mode, entry_inferred]
+    facts += [data.directed, types, data.sequence, data.everyone]
     seed = digest(facts, side_parts, sorted(of_nodes.faults), sorted(of_pairs.faults | of_globals.faults))
     if data.clock == "filing":  # an event's sender may enter in any later partition
         seed = digest(seed, [parts["nodes"].name for parts in by_partition])
@@ -154,6 +158,10 @@ def resolve(
         entry_inferred=entry_inferred,
         cites_apart=cites_apart,
         cites_before_entry=data.clock == "filing",
+        directed=data.directed,
+        types=types,
+        has_sequences=data.sequence is not None,
+        has_everyone=data.everyone is not None,
         event_columns=[name for name in EXTRAS if name in event_columns],
         sources=records,
         rules=recipe,
@@ -167,6 +175,14 @@ def resolve(
         notes=notes,
     )
     return manifest, [*(part for parts in by_partition for part in parts.values()), *side_tables.values()]
+
+
+def _list_types(database: Database, folder: Folder, data: Data, by_partition: list[dict[str, Part]]) -> list[str]:
+    events = database.parquet([folder.path(parts["events"].name) for parts in by_partition])
+    types = [name for (name,) in database.run(f"SELECT DISTINCT category FROM {events} ORDER BY 1")]
+    if types and not 2 <= len(types) <= MAX_TYPES:
+        raise InputError(f"{data.source}: typed = true takes 2 to {MAX_TYPES} types, and there are {len(types):,}.")
+    return types
 
 
 def _affordable_workers(data: Data, events: Shuffle, resources: Resources, partition_events: int) -> int:

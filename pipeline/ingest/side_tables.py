@@ -77,6 +77,8 @@ def write_side_tables(
             raise InputError(f"{source}: no row names a node of the network. Check its ids.")
         if matched < listed:
             notes.append(f"{listed - matched:,} of the {listed:,} rows of `{name}` name no node, and are left out.")
+        if name == "pairs" and not data.directed:
+            rows = f"(FROM {rows} UNION ALL SELECT * REPLACE (receiver AS sender, sender AS receiver) FROM {rows})"
         keys += f", {quote(HOLDS_FROM)}" if HOLDS_FROM in database.columns(rows) else ""
         sql = one_row_each(database, rows, keys, label="label", source=source)
         table = database.table(f"{sql} ORDER BY {keys}")

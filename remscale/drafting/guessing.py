@@ -33,6 +33,7 @@ _SYNONYMS = {
 }
 _ITEMS = (("user_id", "item_id"), ("user", "item"), ("u", "i"))  # the two modes of the graph benchmarks
 _FEW_TYPES = 12
+_SOME_PAIRS = 10
 _MANY_EVENTS = 100  # among fewer, no pair may repeat by chance
 
 
@@ -78,7 +79,11 @@ def _guess(database: Database, path: Path, told: dict[str, Any], has_nodes: bool
         keys = cells.findings.guesses | told | _columns(cells, roles)
         if lists := find_lists(cells, roles["receiver"]):
             keys["recipient_separator"] = lists[0]
-        return keys | _network(cells, roles), _types(cells)
+        keys |= _network(cells, roles)
+        offers = _types(cells, can_be_typed=keys["network"] != "citation")
+        if keys["network"] != "citation" and not keys.get("two_mode") and _never_reversed(cells, roles):
+            offers.append("directed = false  # no pair is ever reversed, so the events may have no direction")
+        return keys, offers
 
 
 def _find_roles(cells: Cells, names: dict[str, list[str]]) -> dict[str, str]:
@@ -110,11 +115,21 @@ def _network(cells: Cells, roles: dict[str, str]) -> dict[str, Any]:
     return {"network": "first-contact" if once else "repeated"} | ({"two_mode": True} if two_mode else {})
 
 
-def _types(cells: Cells) -> list[str]:
+def _never_reversed(cells: Cells, roles: dict[str, str]) -> bool:
+    """Tell whether some nodes are at both ends of events, though no pair occurs in both directions."""
+    sender, receiver = (cells.text(roles[end]) for end in ("sender", "receiver"))
+    pairs = f"(SELECT DISTINCT {sender} AS one, {receiver} AS other FROM cells WHERE one <> other)"
+    joined = f"SELECT count(*), count(*) FILTER ((other, one) IN {pairs}), bool_or(other IN (SELECT one FROM {pairs}))"
+    count, reversed_, chained = cells.database.run(f"{joined} FROM {pairs}")[0]
+    return bool(count >= _SOME_PAIRS and not reversed_ and chained)
+
+
+def _types(cells: Cells, *, can_be_typed: bool) -> list[str]:
     """Offer a filter on a column of types, which in eventnet's files also marks rows that are no events."""
     if not (column := cells.find("type", "event_type")):
         return []
     sql = f"SELECT {cells.text(column)} FROM cells WHERE {cells.filled(column)} GROUP BY 1 ORDER BY count(*) DESC, 1"
     types = [row[0] for row in cells.database.run(f"{sql} LIMIT {_FEW_TYPES}")]
     line = f"where = {toml_value({cells.names[column]: types})}  # rows of every type are events, unless you choose"
-    return [line] if len(types) > 1 else []
+    typed = ["typed = true  # model which type of event happens, as well as to whom"] * can_be_typed
+    return [line, *typed] if len(types) > 1 else []

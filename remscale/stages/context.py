@@ -75,7 +75,9 @@ class Context:
         data, model = self.settings.data, self.settings.model
         tables = {table for source in self.store.manifest.sources for table, rows in source.rows.items() if rows}
         has_vectors = "texts" in tables or data.vectors is not None
-        usual = default_terms(data, model.kind, has_vectors=has_vectors, has_classes="classes" in tables)
+        usual = default_terms(
+            data, self.settings.sample, model.kind, has_vectors=has_vectors, has_classes="classes" in tables
+        )
         return replace(model, terms=model.terms or usual)
 
     @property
@@ -87,7 +89,7 @@ class Context:
         """What ingest noted, and any of the usual terms for patents that the files cannot supply."""
         data, notes = self.settings.data, list(self.store.manifest.notes)
         if data.is_bulk and not self.settings.model.terms and self.store.snapshot.version > 1:
-            usual = default_terms(data, self.model.kind, has_vectors=True, has_classes=True)
+            usual = default_terms(data, self.settings.sample, self.model.kind, has_vectors=True, has_classes=True)
             lacking = [term for term in usual if term not in self.model.terms]
             notes += [
                 f"{term} is left out of the usual terms, since the files have no data for it." for term in lacking

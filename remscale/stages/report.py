@@ -99,18 +99,18 @@ def _check_sampled(context: Context, fit: SampledFit, figures: dict[str, Figure]
         for term, drift in found["largest_drift"].items()
     }
     page["fit_tables"] = [table_of("Departures from the model", "term", rows)]
-    if context.is_prepared or context.settings.sample.match or context.model.by:  # these have no one baseline
-        return
-    figures["baseline_hazard"] = baseline_hazard(fit, shards, resources).figure()
+    if context.settings.has_one_baseline and not (context.is_prepared or fit.report.period):
+        figures["baseline_hazard"] = baseline_hazard(fit, shards, resources).figure()
 
 
 def _check_exact(context: Context, fit: CoxFit, figures: dict[str, Figure], page: dict[str, Any]) -> None:
     from remscale.features.history.history import History
+    from remscale.features.risk_sets.kinds import make_risk_set
     from remscale.model.checks.score_tests import ExactChecks, usual_outside
 
     history, sample = partial(History.of, context.store, context.vectors, context.resources), context.settings.sample
     try:
-        checks = ExactChecks(fit, history(), sample, context.model, usual_outside(history(), sample))
+        checks = ExactChecks(fit, history(), sample, context.model, usual_outside(make_risk_set(history(), sample)))
     except InputError:  # the further terms pass a limit that the fit itself did not
         checks = ExactChecks(fit, history(), sample, context.model, ())
     tests = checks.tests()
@@ -119,7 +119,7 @@ def _check_exact(context: Context, fit: CoxFit, figures: dict[str, Figure], page
             test.term: {"statistic": test.statistic, "p": test.p} for test in tests if test.hypothesis == hypothesis
         }
         page["fit_tables"].append(table_of(f"Tests of each term, that {hypothesis}", "term", rows))
-    if not sample.match:
+    if context.settings.has_one_baseline:
         figures["baseline_hazard"] = checks.baseline_hazard().figure()
 
 

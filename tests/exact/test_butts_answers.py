@@ -1,4 +1,4 @@
-"""Expected values: relevent 1.2-1, goldfish 1.6.10, survival 3.5.3 and R's glm."""
+"""Expected values: relevent 1.2-1, remstats 3.2.5, remstimate 2.3.14, goldfish 1.6.10, survival 3.5.3 and R's glm."""
 
 import shutil
 import subprocess
@@ -15,15 +15,23 @@ pytestmark = needs_data
 SHARES = [f"{side}_{way}degree" for side in ("sender", "receiver") for way in ("in", "out", "")]
 NAMES = {
     **{f"{name}_share": f"{name}(share=true)" for name in (*SHARES, "inertia", "reciprocity")},
-    **{f"AB-{kind}": f"shift(AB-{kind})" for kind in ("BA", "BY", "XA", "XB", "XY", "AY")},
+    **{f"AB-{kind}": f"shift(AB-{kind})" for kind in ("AB", "BA", "BY", "XA", "XB", "XY", "AY")},
     **{name.replace(".", "_"): name for name in ("sender.teacher", "sender.female", "receiver.teacher")},
     "sum_coordinator": "sum(coordinator)",
     "any_inertia": "any(inertia)",
     "any_reciprocity": "any(reciprocity)",
     "transitivity_partners": "transitivity(partners=true)",
+    **{f"std_{name}": f"std({name})" for name in ("reciprocity", "receiver_indegree", "transitivity")},
+    **{f"recency_{name}": f"recency(time_since_{name})" for name in ("pair", "sent")},
+    **{f"{name}_same_type": f"{name}(same_type=true)" for name in ("inertia", "reciprocity")},
+    **{f"type_{name}": f"type[{name}]" for name in ("social", "task")},
+    **{f"degree_{name}": f"{name}(degree)" for name in ("min", "max")},
+    **{f"sender_{way}_partners": f"sender_{way}degree(partners=true)" for way in ("in", "out")},
+    "AB-BA_same_type": "shift(AB-BA, same_type=true)",
     "night": "global.night",
     "weekend": "global.weekend",
 }
+REMSTIMATE = {"likelihood": "timing", "start": 0, "end": 50.91}
 HOURS = np.arange(1220659200, 1224374400, 3600)
 GLOBALS = pd.DataFrame({"time": HOURS, "night": (HOURS // 3600 - 5) % 24 < 9, "weekend": (HOURS // 86400 - 2) % 7 < 2})
 
@@ -32,10 +40,18 @@ def keys_of(folder):
     return {"nodes": DATA / folder / "nodes.csv", "network": "repeated"}
 
 
+def answers(path, model):
+    names = NAMES | (
+        {"sender_outdegree_share": "sender_outdegree(share=true, empty=0.05)"} if model == "scaled" else {}
+    )
+    return pd.read_csv(path).query("model == @model").set_index("term").rename(names)
+
+
 def assert_matches(path, model, events, **keys):
-    expected = pd.read_csv(path).query("model == @model").set_index("term").rename(NAMES)
+    expected = answers(path, model)
     rows = expected.dropna(subset="se")
-    result = remscale.fit(events, list(rows.index.drop("intercept", errors="ignore")), kind="cox", **keys)
+    terms = dict.fromkeys(name.partition("[")[0] for name in rows.index if name != "intercept")
+    result = remscale.fit(events, list(terms), **{"kind": "cox"} | keys)
     found, summary = result.coefficients().set_index("term").loc[rows.index], result.summary()
     for column in ("estimate", "se"):
         assert (abs(found[column] - rows[column]) <= 1e-6 * np.maximum(abs(rows.estimate), rows.se)).all()
@@ -49,6 +65,12 @@ def assert_matches(path, model, events, **keys):
         ("wtc-police", "expected", "small", {}),
         ("wtc-police", "expected", "large", {}),
         ("classroom", "expected", "timing", {"likelihood": "timing", "start": 0, "end": 50.92}),
+        ("classroom", "expected-variants", "scaled", REMSTIMATE | {"drift": "hold"}),
+        ("classroom", "expected-variants", "typed", REMSTIMATE | {"typed": True, "base": {"type": "sanction"}}),
+        ("classroom", "expected-variants", "undirected", {"directed": False}),
+        ("social-evolution", "expected", "rate_order", {"sender_rate": True}),
+        ("social-evolution", "expected", "rate_order", {"sender_rate": True, "kind": "linear"}),
+        ("social-evolution", "expected", "rate_timing", {"sender_rate": True, "likelihood": "timing"}),
         ("social-evolution", "expected", "choice", {"receiver_choice": True}),
         (
             "social-evolution",
@@ -68,6 +90,13 @@ def test_statistics_match_relevents(folder):
     keys = keys_of(folder) | {"terms": list(expected), "proposal": "uniform"}
     rows = exported(remscale.Study.from_tables(DATA / folder / "events.csv", **keys)).query("case == 1")
     np.testing.assert_allclose(rows.sort_values("time")[list(expected)], expected, rtol=1e-8, atol=1e-8)
+
+
+def test_all_thirteen_shifts_are_counted_as_by_relevent():
+    expected = pd.read_csv(DATA / "classroom/shifts.csv", index_col="shift")["count"].rename("shift({})".format)
+    keys = keys_of("classroom") | {"terms": list(expected.index), "proposal": "uniform", "everyone": "class"}
+    rows = exported(remscale.Study.from_tables(DATA / "classroom/turns.csv", **keys)).query("case == 1")
+    assert rows[expected.index].sum().to_dict() == expected.to_dict()
 
 
 def daily_contacts():

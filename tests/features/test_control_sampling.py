@@ -11,8 +11,8 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.settings.data import Data
 from remscale.data_specs.settings.sample import Sample
 from remscale.features.history.history import History
+from remscale.features.opening import risk_set_of
 from remscale.features.risk_sets.cases import iter_cases
-from remscale.features.risk_sets.kinds import risk_set_of
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.sampling.proposals import proposal_for
 from remscale.features.shards.build import build_shards

@@ -16,8 +16,8 @@ from remscale.data_specs.model import Model
 from remscale.features.arrays import pair_code
 from remscale.features.candidates import Candidates
 from remscale.features.history.history import History
+from remscale.features.opening import risk_set_of
 from remscale.features.risk_sets.cases import Cases, iter_cases
-from remscale.features.risk_sets.kinds import risk_set_of
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.sampling.mixture import Freeze, Mixture
 from remscale.features.sampling.proposals import proposal_for

@@ -11,8 +11,8 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import Model
 from remscale.data_specs.settings.sample import Evaluate
 from remscale.features.history.history import History
+from remscale.features.opening import risk_set_of
 from remscale.features.risk_sets.cases import Cases, iter_cases
-from remscale.features.risk_sets.kinds import risk_set_of
 from remscale.features.terms import build_term
 from remscale.model.exact.fitting import fit_exact
 from remscale.model.ranking.evaluation import Evaluation

@@ -1,6 +1,7 @@
 """Find the columns of a user's table by the roles that the study gives them, and read its ids."""
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.schemas import IN_SEQUENCE
 from remscale.pipeline.readers.parsing.cells import SAMPLED_CELLS, Cells
 from remscale.pipeline.readers.parsing.records import comment_advice
 from remscale.pipeline.readers.staged import Request
@@ -94,7 +95,28 @@ def refuse_commented_rows(cells: Cells, *columns: str) -> None:
 def read_ids(cells: Cells, *roles: str) -> list[str]:
     columns = [required_column(cells, role) for role in roles]
     refuse_commented_rows(cells, *columns)
-    return [read_id(cells, column) for column in columns]
+    return [in_sequence(cells, read_id(cells, column)) for column in columns]
+
+
+def read_sequence(cells: Cells) -> str | None:
+    """Read each row's sequence, if the study has several."""
+    if (name := cells.data.sequence) is None:
+        return None
+    if not (column := cells.find(name)):
+        raise InputError(
+            f"no column is named {name!r}. With `sequence`, every table that has ids says which sequence each row is "
+            "of. A node that is in several has a row for each."
+        )
+    label = cells.label(column)
+    cells.refuse(column, f"({label}) IS NULL", "names no sequence", "Fill it in.")
+    cells.refuse(column, f"contains({label} || ' ', '{IN_SEQUENCE}')", f"has {IN_SEQUENCE!r} in it", "Rename it.")
+    return label
+
+
+def in_sequence(cells: Cells, raw: str) -> str:
+    """Put the row's sequence before an id, so that no two sequences share a node."""
+    sequence = read_sequence(cells)
+    return f"({sequence}) || '{IN_SEQUENCE}' || nullif(tidy_id({raw}), '')" if sequence else raw
 
 
 def refuse_column(cells: Cells, role: str, reason: str) -> None:

@@ -7,8 +7,10 @@ from remscale.data_specs.errors import InputError
 from remscale.pipeline.readers.parsing.cells import Cells
 from remscale.pipeline.readers.parsing.columns import (
     find_column,
+    in_sequence,
     optional_column,
     read_id,
+    read_sequence,
     receiver_key_sql,
     refuse_column,
     refuse_commented_rows,
@@ -35,11 +37,12 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
         ends += map(cells.require, cells.spelling.names_of("receiver")[1:])
         refuse_commented_rows(cells, *ends)
         refuse_listed_senders(cells, ends[0])
-        sender, rows = read_id(cells, ends[0]), "cells"
+        sender, rows = in_sequence(cells, read_id(cells, ends[0])), "cells"
         reasons, extra = {"filtered": rejected_sql(cells)}, {}
         if data.ordered:
             refuse_column(cells, "time", "ordered = true numbers the events by their rows")
-            rows, extra["time"] = "(SELECT *, row_number() OVER (ORDER BY line)::DOUBLE AS place FROM cells)", "place"
+            place = f"row_number() OVER (PARTITION BY {read_sequence(cells) or 'NULL'} ORDER BY line)"
+            rows, extra["time"] = f"(SELECT *, {place}::DOUBLE AS place FROM cells)", "place"
             cells.findings.dated = False
         # Citations need no time, so a study's name for it may be meant for the nodes alone.
         elif column := _time_column(cells):
@@ -55,8 +58,10 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
         if column := optional_column(cells, "weight"):
             extra["weight"] = read_number(cells, column)
             reasons["missing_weight"] = f"({extra['weight']}) IS NULL"
-        if column := optional_column(cells, "category"):
+        if column := optional_column(cells, "category") or (data.typed and cells.require("type", "event_type")):
             extra["category"] = cells.label(column)
+            if data.typed:
+                reasons["missing_type"] = f"({extra['category']}) IS NULL"
         if listed := recipients_sql(cells, ends[1:]):
             rows = f"""(SELECT *, unnest(CASE WHEN len(recipients) > 0 THEN recipients ELSE [''] END) AS recipient
                         FROM (SELECT *, {listed} AS recipients FROM {rows}))"""
@@ -65,7 +70,10 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
         if column := optional_column(cells, "cluster"):
             extra["cluster"] = f"coalesce(plain_key({cells.label(column)}), xor(sender_key, -1))"
         receiver = "recipient" if listed else read_id(cells, ends[1])
-        yield Staged({"events": events_sql(_keyed(cells, rows, sender, receiver), reasons, extra)}, cells.findings)
+        if data.everyone is not None:
+            receiver = f"coalesce(nullif(tidy_id({receiver}), ''), {database.bind(data.everyone)})"
+        keyed = _keyed(cells, rows, sender, in_sequence(cells, receiver))
+        yield Staged({"events": events_sql(keyed, reasons, extra)}, cells.findings)
 
 
 def _time_column(cells: Cells) -> str | None:

@@ -30,6 +30,8 @@ def _normal_id(raw: str) -> str:
 def _attributes(cells: Cells, *roles: str, spelt: bool = True) -> str:
     """Select, each after a comma, the columns that have none of these roles."""
     taken = {cells.find(*spellings(cells.request, role)) for role in roles}
+    if cells.data.sequence and "time" in roles:  # only of a node is it also an attribute
+        taken.add(cells.find(cells.data.sequence))
     others = [column for column in cells.names if column not in taken]
     return "".join(f", {read_attribute(cells, column, cells.names[column], spelt=spelt)}" for column in others)
 
