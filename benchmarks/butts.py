@@ -1,8 +1,17 @@
-"""Butts' model: its speed, the coverage of the timing likelihood, and the level of the tests of fit."""
+"""Butts' model and its relatives.
+
+speed        Exact timing fits of the classroom and of Irvine.
+sampled      A sampled timing fit of Irvine, beside the exact one.
+large        A sampled timing fit of 10M messages, beside the four-term study of their order.
+truth        The coverage of the timing likelihood, and the level of the tests of fit.
+simulation   The time to draw an event, among ever more nodes; and refits of simulated streams.
+"""
 
 import argparse
 import tempfile
 import time
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +19,11 @@ import pandas as pd
 
 import remscale
 from benchmarks import measure
+from benchmarks.real_data import DATA, messages
 from remscale.data_specs.model import Model
 from remscale.data_specs.summaries import quantile_95
 from remscale.model.exact.fitting import fit_exact
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 TURNS = ["rank_received", "rank_sent", "shift(AB-BA)", "shift(AB-BY)", "shift(AB-AY)"]
 TRUTH = {"intercept": -3.0, "shift(AB-BA)": 2.0, "sender.x": 0.6, "global.night": -1.0, "recency(time_since_pair)": 1.0}
 _NODES, _END, _DAY = 15, 60.0, 10.0
@@ -73,36 +82,97 @@ def draw_stream(seed: int) -> dict[str, pd.DataFrame]:
     }
 
 
+def sampled(root: Path, size: int) -> None:
+    terms, found = [*TURNS, "log1p(sender_outdegree)", "log1p(receiver_indegree)"], {}
+    keys = {"events": messages("irvine"), "terms": terms, "network": "repeated", "likelihood": "timing", "out": root}
+    exact = remscale.fit(kind="cox", **keys).coefficients().set_index("term")
+    for more in ({"seed": 0}, {"seed": 1}, {"seed": 2}, {"controls": 1}, {"proposal": "uniform"}):
+        with suppress(remscale.InputError):
+            rows = remscale.fit(kind="linear", **keys, **more).coefficients().set_index("term")
+            gap, errors = (
+                abs(rows.estimate - exact.estimate) / exact.estimate.abs().clip(lower=1),
+                rows.cluster_se / exact.cluster_se,
+            )
+            found[str(more)] = {"largest gap": gap.max(), "least error ratio": errors.min(), "greatest": errors.max()}
+    print(pd.DataFrame(found).T.round(3))
+
+
+def write_messages(path: Path, n_events: int, n_nodes: int) -> None:
+    """Write a log with heavy tails, in which a third of the messages answer an earlier one, most often a recent one."""
+    rng = np.random.default_rng(0)
+    activity = np.cumsum(rng.pareto(2, n_nodes) + 1)
+    ends = np.searchsorted(activity, rng.random((n_events, 2)) * activity[-1])
+    replies = np.flatnonzero(rng.random(n_events) < 1 / 3)
+    ends[replies] = ends[(replies - np.exp(rng.uniform(0, 9, replies.size)).astype(int)).clip(0), ::-1]
+    table = {"sender": ends[:, 0], "receiver": ends[:, 1], "time": np.cumsum(rng.exponential(size=n_events))}
+    pd.DataFrame(table).to_parquet(path)
+
+
+def large(root: Path, size: int) -> None:
+    write_messages(root / "log.parquet", n_events := 25_000 * size, n_events // 100)
+    studies = {
+        "order": 'terms = ["sender_outdegree", "receiver_indegree", "inertia", "reciprocity"]',
+        "timing": f'likelihood = "timing"\nterms = {TURNS}',
+    }
+    for name, keys in studies.items():
+        (study := root / f"{name}.toml").write_text(
+            f'[data]\nsource = "log.parquet"\nnetwork = "repeated"\n[model]\n{keys}'
+        )
+        costs = {stage: measure.remscale(stage, study) for stage in ("ingest", "features", "fit")}
+        cells = (f"{stage} {cost.seconds:.0f} s, {cost.peak_gb:.1f} GB" for stage, cost in costs.items())
+        measure.show(
+            [f"{n_events:,} messages, {name}", *cells, f"{sum(cost.seconds for cost in costs.values()):.0f} s"]
+        )
+
+
 def truth(root: Path, size: int) -> None:
     covered, rejected, terms = [], [], list(TRUTH)[1:]
     for seed in range(size):
-        keys = draw_stream(seed) | {"kind": "cox", "network": "repeated"}
-        timed = remscale.fit(terms=terms, likelihood="timing", start=0, end=_END, **keys)
-        rows = timed.coefficients().set_index("term")
-        error = abs(rows.estimate - pd.Series(TRUTH))
-        covered.append(
-            {"model-based": error < quantile_95(None) * rows.se, "default": error < rows.upper - rows.estimate}
-        )
-        ordered = remscale.fit(terms=[term for term in terms if term != "global.night"], **keys)
-        for name, result in (("timing", timed), ("order", ordered)):
-            rejected.append(result.check().assign(likelihood=name, rejects=lambda tests: tests.p <= 0.05))
+        keys, own = draw_stream(seed) | {"network": "repeated", "out": root}, {}
+        for kind in ("cox", "linear"):
+            timed = remscale.fit(terms=terms, kind=kind, likelihood="timing", start=0, end=_END, **keys)
+            rows = timed.coefficients().set_index("term")
+            error = abs(rows.estimate - pd.Series(TRUTH))
+            own[kind, "model-based"] = error < quantile_95(None) * rows.se
+            own[kind, "default"] = error < rows.upper - rows.estimate
+            if kind == "cox":
+                rejected.append(timed.check().assign(fit="cox, timing"))
+            ordered = remscale.fit(terms=[term for term in terms if term != "global.night"], kind=kind, **keys)
+            rejected.append(ordered.check().assign(fit=f"{kind}, order"))
+        covered.append(pd.DataFrame(own))
     print(f"Of {size} streams, the % whose 95% interval holds the truth:")
-    print((100 * pd.concat(map(pd.DataFrame, covered)).groupby(level=0).mean()).round(1))
+    print((100 * pd.concat(covered).groupby(level=0).mean()).round(1).to_string())
     print("The % of tests that reject at 5%:")
-    print((100 * pd.concat(rejected).groupby(["likelihood", "hypothesis", "term"]).rejects.mean()).round(1))
+    tests = pd.concat(rejected).assign(rejects=lambda tests: 100 * (tests.p <= 0.05))
+    print(tests.groupby(["fit", "hypothesis", "term"]).rejects.mean().round(1).to_string())
+
+
+def simulation(root: Path, size: int) -> None:
+    terms = ["log1p(sender_outdegree)", "log1p(receiver_indegree)", "log1p(reciprocity)", "shift(AB-BA)"]
+    for n_nodes in (100, 1000, 10_000, 100_000):
+        write_messages(root / "log.parquet", 10 * size, n_nodes)
+        keys = {"nodes": pd.DataFrame({"id": range(n_nodes)}), "terms": terms, "kind": "cox", "network": "repeated"}
+        result = remscale.fit(root / "log.parquet", **keys)
+        setup, start = measure.seconds_of(partial(result.simulate, 1)), time.perf_counter()
+        drawn = result.simulate().events.drop(columns="replicate")
+        each = (time.perf_counter() - start - setup) / len(drawn)
+        first, again = result.coefficients(), remscale.fit(drawn, **keys).coefficients()
+        errors = ((again.estimate - first.estimate) / again.se).round(1).tolist()
+        measure.show([f"{n_nodes:,} nodes", f"{1000 * each:.1f} ms an event", f"refit, in standard errors: {errors}"])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="20 streams, not 400")
-    parser.add_argument("--checks", nargs="+", default=["speed", "truth"])
+    checks = speed, sampled, large, truth, simulation
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--quick", action="store_true", help="a twentieth of the streams and the events")
+    parser.add_argument("--checks", nargs="+", default=[check.__name__ for check in checks])
     options = parser.parse_args()
-    for check in (speed, truth):
-        if check is speed and not DATA.is_dir():
-            print(f"Skipped: the speeds need the public data sets, in {DATA}.")
-        elif check.__name__ in options.checks:
-            with tempfile.TemporaryDirectory() as folder:
-                check(Path(folder), 20 if options.quick else 400)
+    for check in (check for check in checks if check.__name__ in options.checks):
+        if check in (speed, sampled) and not DATA.is_dir():
+            print(f"Skipped: {check.__name__} needs the public data sets, in {DATA}.")
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            check(Path(folder), 20 if options.quick else 400)
 
 
 if __name__ == "__main__":

@@ -167,7 +167,8 @@ class Sampling(Record):
     linear: dict[str, bool] = field(default_factory=dict)  # the pilot's effects by label, and whether each is linear
     gap: dict[str, float] = field(default_factory=dict)  # by label: the bias that pools of this size leave
     pace: float = 0.0  # for the timing likelihood, and otherwise 0: the mean time between the pilot's events,
-    log_rate: float = 0.0  # and the intercept that goes with the pilot's score
+    log_rate: float = 0.0  # the intercept that goes with the pilot's score,
+    even_log_rate: float = 0.0  # and that with no score
 
 
 @dataclass(frozen=True, kw_only=True)

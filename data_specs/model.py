@@ -91,6 +91,11 @@ class Model:
         return sorted({name.partition(".")[2] for name in self.groupings if "." in name})
 
     @property
+    def samples_times(self) -> bool:
+        """Whether controls are drawn from the whole period, and not only at their cases' times."""
+        return self.likelihood == "timing" and self.kind in SAMPLED_KINDS
+
+    @property
     def is_regularised(self) -> bool:
         """Whether DREAM's weights are shrunk by dropout or by a penalty."""
         return bool(self.dropout or self.ridge or self.lasso)

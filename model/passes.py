@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from remscale.data_specs.formula import TIME
+from remscale.data_specs.schemas import OWN_TIME
 from remscale.pipeline.runtime.executor import Threads
 from remscale.pipeline.runtime.memory import Budget
 from remscale.pipeline.storage.shards import RowGroup, Shards
@@ -26,7 +27,8 @@ def read_inputs(
     """Read ``fields``, and each input with shape (members, events), time included."""
     arrays = shards.read(group, list(dict.fromkeys([*inputs, *fields])))
     if TIME in inputs:
-        arrays[TIME] = np.broadcast_to(arrays[TIME], (shards.members, group.n_events))
+        own = shards.read(group, [OWN_TIME])[OWN_TIME]
+        arrays[TIME] = own if len(own) else np.broadcast_to(arrays[TIME], (shards.members, group.n_events))
     return arrays
 
 

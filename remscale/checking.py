@@ -8,11 +8,14 @@ import pandas as pd
 
 from remscale.data_specs.errors import InputError
 from remscale.features.calendar import as_given
+from remscale.model.checks.bridges import bridge_tests
 from remscale.model.checks.score_tests import ExactChecks, ScoreTest, usual_outside
 from remscale.model.exact.fitted import CoxFit
 from remscale.model.fit import Fit
 from remscale.model.ranking.residuals import modelled_events, rank_modelled
+from remscale.model.sampled_fit import SampledFit
 from remscale.predicting import open_risk_set
+from remscale.stages.building import FEATURES
 from remscale.stages.workspace import Workspace
 
 
@@ -30,7 +33,14 @@ def residuals(fit: Fit, workspace: Workspace) -> pd.DataFrame:
 
 def score_tests(fit: Fit, workspace: Workspace, outside: Sequence[str] | None) -> pd.DataFrame:
     """See ``Result.check``."""
-    return pd.DataFrame(_checks(fit, workspace, outside).tests(), columns=ScoreTest._fields)
+    if not isinstance(fit, SampledFit):
+        return pd.DataFrame(_checks(fit, workspace, outside).tests(), columns=ScoreTest._fields)
+    if outside:
+        raise InputError('Terms outside a model are tested only with kind = "cox". Add them to this one instead.')
+    shards = workspace.current(FEATURES.name).shards
+    if shards.n_events != fit.report.events_modelled:
+        raise InputError("The study's data has changed since this fit. Fit again.")
+    return pd.DataFrame(bridge_tests(fit, shards), columns=ScoreTest._fields)
 
 
 def baseline_hazard(fit: Fit, workspace: Workspace) -> pd.DataFrame:
@@ -44,7 +54,7 @@ def baseline_hazard(fit: Fit, workspace: Workspace) -> pd.DataFrame:
 
 def _checks(fit: Fit, workspace: Workspace, outside: Sequence[str] | None) -> ExactChecks:
     if not isinstance(fit, CoxFit):
-        raise InputError('This is for kind = "cox". The checks of a sampled fit are in its report.')
+        raise InputError('This is for kind = "cox". A sampled fit has its baseline in its report.')
     context, risk = open_risk_set(workspace)
     outside = usual_outside(risk) if outside is None else outside
     likelihood: Any = fit.report.likelihood

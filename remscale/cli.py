@@ -222,7 +222,7 @@ def check(
     study: StudyFile,
     outside: Annotated[list[str] | None, typer.Option(help="Terms left out. Default: the usual counts.")] = None,
 ) -> None:
-    """Test that a Cox fit's effects are constant in time, and that other terms are rightly left out."""
+    """Test that the effects are constant in time and, for Cox, that other terms are rightly left out."""
     tests = _open(study).fit().check(_split_terms(outside) or None)
     typer.echo(tests.to_string(index=False, float_format="{:.4g}".format))
 
@@ -231,6 +231,29 @@ def check(
 def residuals(study: StudyFile, out: OutFile) -> None:
     """Write each modelled event's rank and deviance in its whole risk set."""
     _open(study).export_residuals(out)
+
+
+@app.command()
+def simulate(
+    study: StudyFile,
+    out: OutFile,
+    events: Annotated[int | None, typer.Option(min=1, help="Continue for so many. Default: replay.")] = None,
+    replicates: Annotated[int, typer.Option(min=1)] = 1,
+    seed: int = 0,
+    choice: Annotated[Path | None, typer.Option(help="For sender_rate: the study that chooses receivers.")] = None,
+) -> None:
+    """Write events that are drawn from the fit, and compare them with the observed ones."""
+    from remscale.output.export import write_frame
+    from remscale.output.figures import save_figure
+
+    opened = _open(study)
+    out, figure = map(opened.workspace.output, (out, opened.out / "simulation.png"))
+    drawn = opened.fit().simulate(
+        events, replicates=replicates, seed=seed, choice=_open(choice).fit() if choice else None
+    )
+    write_frame(drawn.events, out)
+    save_figure(drawn.plot(), figure)
+    typer.echo(f"{drawn}\n\nFigure: {figure}")
 
 
 @app.command()

@@ -80,6 +80,8 @@ def _on_whole_sets(name: str, result: Result) -> tuple[float, dict[str, object]]
     fit = result.model
     if fit.report.log_likelihood is None:
         raise InputError(f"The fit {name!r} is Aalen's, which has no likelihood. Compare it by `evaluate`.")
+    if fit.report.period and not isinstance(fit, CoxFit):
+        raise InputError(f'The timing likelihood of {name!r} is known only from a sample. Use kind = "cox" to compare.')
     context, risk = open_risk_set(result.workspace)
     cases, size = modelled_events(risk)
     if cases.time.size != fit.report.events_modelled:
@@ -88,9 +90,9 @@ def _on_whole_sets(name: str, result: Result) -> tuple[float, dict[str, object]]
     basis: dict[str, object] = {
         "their modelled events": np.sort(cases.event).tobytes(),
         "their risk sets": size[np.argsort(cases.event)].tobytes(),
-        "`likelihood`": exact.likelihood if exact else "order",
+        "`likelihood`": fit.report.likelihood,
         "`ties`": exact.ties if exact else "breslow",
-        "their period of observation": exact and exact.period,
+        "their period of observation": fit.report.period,
     }
     if exact:
         return fit.report.log_likelihood, basis

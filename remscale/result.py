@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from remscale.model.dream.network import DreamNetwork
+    from remscale.simulating import Simulation
     from remscale.stages.workspace import Workspace
 
 SAVED_FILES = ("model.npz", "summary.json", "effects.csv", "effects.png")
@@ -225,7 +226,7 @@ class Result:
         return residuals(self.model, self.workspace)
 
     def check(self, outside: Sequence[str] | None = None) -> "pd.DataFrame":
-        """Test that a Cox fit's effects are constant in time, and that statistics ``outside`` it are rightly left out.
+        """Test that effects are constant in time and, for Cox, that statistics ``outside`` are rightly left out.
 
         Those are by default the usual counts. The columns are ``term, hypothesis, statistic, p``.
         """
@@ -238,6 +239,19 @@ class Result:
         from remscale.checking import baseline_hazard
 
         return baseline_hazard(self.model, self.workspace)
+
+    def simulate(
+        self, n_events: int | None = None, *, replicates: int = 1, seed: int = 0, choice: "Result | None" = None
+    ) -> "Simulation":
+        """Draw the modelled events again from the fit or, with ``n_events``, draw so many more after them.
+
+        For a fit with ``sender_rate``, ``choice`` is one with ``receiver_choice``. By default receivers are uniform.
+        """
+        from remscale.simulating import simulate
+
+        return simulate(
+            self.model, self.workspace, n_events, replicates, seed, (choice.model, choice.workspace) if choice else None
+        )
 
     @property
     def workspace(self) -> "Workspace":

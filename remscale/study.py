@@ -168,12 +168,10 @@ class Study:
 
     def export_residuals(self, path: Path | str) -> None:
         """Write what ``Result.residuals`` gives, as CSV or Parquet."""
-        import pyarrow as pa
-
-        from remscale.output.export import write_tables
+        from remscale.output.export import write_frame
 
         path = self.workspace.output(path)
-        write_tables([pa.Table.from_pandas(self.fit().residuals()).replace_schema_metadata()], path)
+        write_frame(self.fit().residuals(), path)
 
     def export_set_aside(self, path: Path | str, *, nodes: bool = False) -> None:
         """Write the events, or the nodes, that were set aside, each with its reason."""

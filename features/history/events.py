@@ -85,7 +85,7 @@ class EventLog(ABC):
 
     def times_between(self, start: float, end: float) -> Floats:
         """List, ascending, the times of the events with ``start <= time <= end``."""
-        time = _join(map(self.read, self.between(start, end))).time
+        time = join_events(map(self.read, self.between(start, end))).time
         return time[(start <= time) & (time <= end)]
 
     def count_before(self, time: float) -> int:
@@ -110,7 +110,7 @@ class EventLog(ABC):
 
     def numbered(self, first: int, stop: int) -> Events:
         """Read the events ``first <= number < stop``."""
-        return _join(
+        return join_events(
             Events._make(column[rows.first - chunk.first : rows.stop - chunk.first] for column in self.read(chunk))
             for chunk, rows in self.locate(first, stop)
         )
@@ -123,7 +123,7 @@ class EventLog(ABC):
         chunks: Iterator[Events] = map(self.read, self.chunks)
         if involving is not None:
             chunks = (_involving(events, involving) for events in chunks)
-        return _join(chunks)
+        return join_events(chunks)
 
 
 class StoredEvents(EventLog):
@@ -164,7 +164,7 @@ class EventsOfCategory(EventLog):
         return np.flatnonzero(self._log.mark(rows, self._category))
 
 
-def _join(pieces: Iterable[Events]) -> Events:
+def join_events(pieces: Iterable[Events]) -> Events:
     empty = Events(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
     return Events(*map(np.concatenate, zip(empty, *pieces, strict=True)))
 

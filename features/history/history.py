@@ -159,8 +159,9 @@ class History:
         from remscale.features.history.pair_index import PairIndex
 
         self.require_index()
+        room = 2 * self.events.count if self.is_growing else 0
         return self._of_events.keep(
-            "index", lambda: PairIndex(self._indexed(self.events.read_all(self.index_only_of)), self.n_nodes)
+            "index", lambda: PairIndex(self._indexed(self.events.read_all(self.index_only_of)), self.n_nodes, room)
         )
 
     def _indexed(self, events: Events) -> Events:
@@ -182,6 +183,6 @@ class History:
 
     def claim_once(self, key: Hashable, bytes_per_event: int, what: str) -> None:
         """Claim the memory of what is kept under ``key``, or refuse, as ``require_index`` does."""
-        if self.index_only_of is None:
+        if self.index_only_of is None and not self.is_growing:
             n_bytes = bytes_per_event * self.events.count * (1 if self.facts.directed else 2)
             self._of_events.keep(("room", key), lambda: self.budget.require(n_bytes, what, "leave those out"))

@@ -18,3 +18,11 @@ class Memo:
             if key not in self._kept:
                 self._kept[key] = make()
             return self._kept[key]
+
+    def find(self, key: Hashable) -> Any:
+        """Give what is kept, or None."""
+        return self._kept.get(key)
+
+    def forget_all_but(self, key: Hashable) -> None:
+        """No other thread may be using it."""
+        self._kept, self._locks = {key: self._kept[key]} if key in self._kept else {}, {}

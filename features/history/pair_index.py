@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from remscale.features.arrays import Floats, Ints, Nodes, ranges, search_runs, window_start
+from remscale.features.arrays import Floats, Ints, Nodes, Values, ranges, search_runs, window_start
 from remscale.features.grouping import count_below, first_not_below, group_by
-from remscale.features.history.events import Events
+from remscale.features.history.events import Events, join_events
 from remscale.pipeline.runtime.compiled import inline_kernel, kernel, prefetch
 
 OUT, IN = 0, 1  # a node's edges as their sender; as their receiver
@@ -64,15 +64,16 @@ def _slot(codes: Ints, code: int) -> int:
 
 @kernel
 def _number_edges(
-    sender: Nodes, receiver: Nodes, codes: Ints, edge_in_slot: Nodes, edge: Nodes, first_row: Nodes
+    sender: Nodes, receiver: Nodes, codes: Ints, edge_in_slot: Nodes, known: int, edge: Nodes, first_row: Nodes
 ) -> int:
+    """Number each row's edge, new ones from ``known`` on. Count the new ones, and give the first row of each."""
     n_edges = 0
     for row in range(sender.size):
         _fetch_ahead(codes, sender, receiver, row)
         code = np.int64(sender[row]) << 32 | receiver[row]
         slot = _slot(codes, code)
         if codes[slot] == 0:
-            codes[slot], edge_in_slot[slot], first_row[n_edges] = code, n_edges, row
+            codes[slot], edge_in_slot[slot], first_row[n_edges] = code, known + n_edges, row
             n_edges += 1
         edge[row] = edge_in_slot[slot]
     return n_edges
@@ -124,16 +125,25 @@ def _fill_totals(series: Series, key: Nodes, time: Floats, out: Floats) -> None:
         out[query] = total_before(series, key[query], time[query]) if key[query] >= 0 else 0.0
 
 
-class PairIndex:
-    """Every event, by edge and by node. Threads may share it."""
+def _append(offsets: Ints, key: Nodes, *columns: tuple[Values, Values]) -> tuple[Ints, list[Values]]:
+    """Put new values after the old ones of their keys, and move ``offsets`` in place. Give their places, ascending."""
+    order = np.argsort(key, kind="stable")
+    before = offsets[key[order] + 1]
+    for own in key.tolist():
+        offsets[own + 1 :] += 1
+    return before + np.arange(key.size), [np.insert(old, before, new[order]) for old, new in columns]
 
-    def __init__(self, events: Events, n_nodes: int) -> None:
+
+class PairIndex:
+    """Every event, by edge and by node. Threads may share it. It has ``room`` for so many more to be added."""
+
+    def __init__(self, events: Events, n_nodes: int, room: int = 0) -> None:
         self.events, self._n_nodes = events, n_nodes
         size = events.time.size
-        slots = min(5 * min(size, n_nodes**2) // 2 + 8, 2**32 - 1)
+        slots = min(5 * min(size + room, n_nodes**2) // 2 + 8, 2**32 - 1)
         codes, edge_in_slot = np.zeros(slots, np.int64), np.full(slots, -1, np.int32)
         self.edge_of_event, first_row = np.empty(size, np.int32), np.empty(size, np.int32)
-        n_edges = _number_edges(events.sender, events.receiver, codes, edge_in_slot, self.edge_of_event, first_row)
+        n_edges = _number_edges(events.sender, events.receiver, codes, edge_in_slot, 0, self.edge_of_event, first_row)
         first_row = first_row[:n_edges]
         self.ends = np.stack([events.sender[first_row], events.receiver[first_row]])
         offsets, edges = map(np.stack, zip(*(group_by(end, n_nodes) for end in self.ends), strict=True))
@@ -141,6 +151,33 @@ class PairIndex:
         self.graph = Graph(codes, edge_in_slot, events.time[first_row], offsets, edges, neighbours)
         self._series: dict[tuple[int | None, bool, float], Series] = {}
         self._lock = threading.Lock()
+
+    def add(self, events: Events) -> None:
+        """Take in a few later events, by moving what follows their places. No other thread may be using the index."""
+        graph, known, (edge, first_row) = self.graph, self.ends.shape[1], np.empty((2, events.time.size), np.int32)
+        n_new = _number_edges(events.sender, events.receiver, graph.codes, graph.edge_in_slot, known, edge, first_row)
+        self.events = join_events([self.events, events])
+        self.edge_of_event = np.concatenate([self.edge_of_event, edge])
+        if n_new:
+            rows, numbers = first_row[:n_new], np.arange(known, known + n_new)
+            ends = np.stack([events.sender[rows], events.receiver[rows]])
+            lists = [
+                _append(
+                    graph.offsets[way], ends[way], (graph.edges[way], numbers), (graph.neighbours[way], ends[1 - way])
+                )[1]
+                for way in (OUT, IN)
+            ]
+            edges, neighbours = map(np.stack, zip(*lists, strict=True))
+            first_time, self.ends = np.concatenate([graph.first_time, events.time[rows]]), np.hstack([self.ends, ends])
+            self.graph = graph._replace(first_time=first_time, edges=edges, neighbours=neighbours)
+        for (direction, weighted, half_life), old in self._series.items():
+            offsets = np.append(old.offsets, old.offsets[-1].repeat(n_new)) if direction is None else old.offsets
+            key = edge if direction is None else (events.sender, events.receiver)[direction]
+            weight = events.weight if weighted else np.ones(key.size)
+            places, (time, total) = _append(offsets, key, (old.time, events.time), (old.total, weight))
+            for place, first in zip(places.tolist(), offsets[np.sort(key)].tolist(), strict=True):
+                _accumulate(np.array([max(first, place - 1), place + 1]), time, total, old.half_life)
+            self._series[direction, weighted, half_life] = old._replace(offsets=offsets, time=time, total=total)
 
     def series(
         self,

@@ -136,7 +136,8 @@ class PartnerRanks:
         self._history, self._direction = history, direction
         self._key = "contacts", direction
         history.claim_once(self._key, _BYTES_PER_EVENT, "Ranks of partners")
-        self._tree, self._taken = np.zeros(history.events.count, np.int32), np.zeros(history.n_nodes, np.int32)
+        self._tree, self._taken = np.zeros(0, np.int32), np.zeros(history.n_nodes, np.int32)
+        self._marked: Contacts | None = None
 
     @property
     def _contacts(self) -> Contacts:
@@ -145,8 +146,10 @@ class PartnerRanks:
 
     def at(self, node: Nodes, last: Floats, time: Floats) -> Ints:
         """Give one more than the number of partners that ``node[i]`` had after ``last[i]`` and before ``time[i]``."""
-        out = np.empty(node.size, np.int64)
-        _fill_ranks(self._contacts, self._tree, self._taken, node, last, time, out)
+        out, contacts = np.empty(node.size, np.int64), self._contacts
+        if contacts is not self._marked:  # a history that grows arranges them afresh
+            self._marked, self._tree, self._taken = contacts, np.zeros_like(contacts.edge), np.zeros_like(self._taken)
+        _fill_ranks(contacts, self._tree, self._taken, node, last, time, out)
         return out
 
     def overtaken(self, most: int) -> tuple[Floats, Nodes] | None:

@@ -38,7 +38,7 @@ class RiskSet:
         self.is_matched = bool(sample.match) or history.facts.has_sequences
         self.types = _types_at_risk(history, sample)
         fixed_side = "sender" if self.fixed_sender else None if self.has_receivers else "receiver"
-        if fixed_side in (side for side, _ in map(matched_on, sample.match)):
+        if fixed_side in [side for side, _ in map(matched_on, sample.match)]:
             raise InputError(
                 f"[sample] match names the {fixed_side}, which is the same throughout a risk set. Remove that."
             )

@@ -15,6 +15,8 @@ from remscale.data_specs.settings.sample import Sample
 from remscale.features.sampling.scores import ScoreTable
 from remscale.pipeline.storage.folder import digest
 
+UNIFORM = "uniform"  # the component that every mixture has
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SamplingDesign:
@@ -32,6 +34,13 @@ class SamplingDesign:
                 proposal="counter-matched" if sample.counter_match else "uniform", controls=sample.controls or 1
             )
         )
+
+    @property
+    def for_reference(self) -> Self:
+        """For the timing likelihood: the design of controls that are uniform over members and time."""
+        sampling, controls = self.sampling, self.sampling.reference_controls
+        even = replace(sampling, controls=controls, candidates=2 * controls, log_rate=sampling.even_log_rate)
+        return type(self)(sampling=replace(even, shares={UNIFORM: 1.0}))
 
     @property
     def digest(self) -> str:

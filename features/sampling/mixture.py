@@ -30,7 +30,7 @@ from remscale.features.grouping import group_by
 from remscale.features.history.history import History
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.risk_sets.matching import Strata
-from remscale.features.sampling.design import SamplingDesign
+from remscale.features.sampling.design import UNIFORM, SamplingDesign
 from remscale.features.sampling.node_draws import (
     AnyNode,
     ByAffinity,
@@ -46,9 +46,9 @@ from remscale.features.sampling.rejection import BATCH_MEMBERS
 from remscale.features.sampling.scores import STEPS, score_of
 from remscale.features.terms.base import Scope
 from remscale.features.terms.columns import TermColumns
-from remscale.features.terms.hints import Alike, Hint, Lately, Listed, Near, Repeats, TwoSteps
+from remscale.features.terms.hints import Alike, Hint, Lately, Listed, Near, Previous, Repeats, TwoSteps
 
-UNIFORM, KNOWN_PAIRS = "uniform", "known pairs"
+KNOWN_PAIRS = "known pairs"
 _SHORTEST_BLOCK = 64  # events
 _AT_ONCE = 2**17  # nodes or pairs, as in a batch of members
 # Events that count as recent. Each length is 16 to 32 times the last, so any rate of forgetting is near one of them.
@@ -148,6 +148,10 @@ class Freeze:
                 recent = {f"{name}, last {n}": partial(RecentPairs, risk, reverse, n) for n in lengths}
                 recent[name] = partial(RecentPairs, risk, reverse, risk.history.events.count)
                 return {**recent, KNOWN_PAIRS: self._known_pairs}
+            case Previous(Lately(scope, side) as inner) if scope == "receiver" or not risk.fixed_sender:
+                return {f"{scope} was {side}, last 1": partial(self._lately, inner, 1)}
+            case Previous(Repeats(reverse)) if risk.has_partners and (reverse or risk.pairs_repeat):
+                return {f"{'reverse' if reverse else 'repeat'}, last 1": partial(RecentPairs, risk, reverse, 1)}
             case Listed():
                 return {KNOWN_PAIRS: self._known_pairs}
             case TwoSteps(from_sender, from_receiver):

@@ -74,43 +74,43 @@ class RecentPairs:
     """
 
     def __init__(self, risk: RiskSet, reverse: bool, length: int) -> None:
-        history, self._fixed, self._length = risk.history, risk.fixed_sender, length
-        self._index, self._order = history.index, slice(None, None, -1 if reverse else 1)
-        events = self._index.events
-        ends = (events.sender, events.receiver)[self._order]
-
-        def by_sender() -> tuple[Ints, Floats, Nodes, Nodes]:
-            offsets, rows = group_by(ends[0], history.n_nodes)
-            return offsets, events.time[rows], ends[0][rows], ends[1][rows]
-
-        lists: tuple[Ints, Floats, Nodes, Nodes] = (
-            history.keep(("events by sender", reverse), by_sender)
-            if self._fixed
-            else (np.array([0, events.time.size]), events.time, ends[0], ends[1])
-        )
-        self._offsets, self._time, self._sender, self._receiver = lists
+        self._history, self._fixed, self._length = risk.history, risk.fixed_sender, length
+        self._index, self._reverse, self._order = risk.history.index, reverse, slice(None, None, -1 if reverse else 1)
 
     def draw(self, uniforms: Uniforms, cases: Candidates) -> tuple[Nodes, Nodes]:
-        first, size = self._windows(cases.sender, cases.time)
+        (_, _, sender, receiver), (first, size) = self._lists(), self._windows(cases.sender, cases.time)
         row = first + (uniforms(0) * size).astype(np.int64)
-        return self._sender[row], np.where(size > 0, self._receiver[row], np.int32(-1))
+        return sender[row], np.where(size > 0, receiver[row], np.int32(-1))
 
     def chance(self, candidates: Candidates) -> Floats:
         edge, out = self._index.edge(*candidates[:2][self._order]), np.zeros(candidates.time.size)
         rows = np.flatnonzero(edge >= 0)
         edge, time, series = edge[rows], candidates.time[rows], self._index.series()
         first, size = self._windows(candidates.sender[rows], time)
-        before, earlier = (count_below(series.offsets, series.time, edge, end) for end in (time, self._time[first]))
+        before, earlier = (count_below(series.offsets, series.time, edge, t) for t in (time, self._lists()[1][first]))
         out[rows] = ratio(before - earlier, size)
         return out
 
+    def _lists(self) -> tuple[Ints, Floats, Nodes, Nodes]:
+        """Give the runs of events that are drawn from, with each one's time and the pair that it gives."""
+        events = self._index.events
+        ends = (events.sender, events.receiver)[self._order]
+
+        def by_sender() -> tuple[Ints, Floats, Nodes, Nodes]:
+            offsets, rows = group_by(ends[0], self._history.n_nodes)
+            return offsets, events.time[rows], ends[0][rows], ends[1][rows]
+
+        if self._fixed:
+            return self._history.keep_with_events(("events by sender", self._reverse), by_sender)
+        return np.array([0, events.time.size]), events.time, ends[0], ends[1]
+
     def _windows(self, sender: Nodes, time: Floats) -> tuple[Ints, Ints]:
         """Give the first row of each window, and its size."""
-        key = sender if self._fixed else np.zeros_like(sender)
-        start, before = self._offsets[key], count_below(self._offsets, self._time, key, time)
-        earliest = self._time.take(start + np.maximum(before - self._length, 0), mode="clip")
-        skipped = np.minimum(count_below(self._offsets, self._time, key, earliest), before)
-        return np.minimum(start + skipped, self._time.size - 1), before - skipped
+        key, (offsets, times, _, _) = sender if self._fixed else np.zeros_like(sender), self._lists()
+        start, before = offsets[key], count_below(offsets, times, key, time)
+        earliest = times.take(start + np.maximum(before - self._length, 0), mode="clip")
+        skipped = np.minimum(count_below(offsets, times, key, earliest), before)
+        return np.minimum(start + skipped, times.size - 1), before - skipped
 
 
 class Walks:

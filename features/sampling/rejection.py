@@ -35,7 +35,7 @@ class Members(NamedTuple):
     @classmethod
     def of_cases(cls, cases: Cases, width: int, risk_set_size: Ints, n_nodes: int) -> "Members":
         """Start sets with room for ``width`` members, each holding its case alone."""
-        typed = cases.receiver + cases.type * np.int32(n_nodes)
+        typed: Nodes = cases.receiver + cases.type.astype(np.int32) * n_nodes
         sender, receiver = (np.repeat(ends, width).reshape(-1, width) for ends in (cases.sender, typed))
         return cls(sender, receiver, np.ones_like(risk_set_size), risk_set_size, None)
 

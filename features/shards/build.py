@@ -3,6 +3,7 @@
 import gc
 import logging
 import uuid
+from collections.abc import Callable
 from dataclasses import replace
 from hashlib import blake2b
 from pathlib import Path
@@ -18,8 +19,10 @@ from remscale.data_specs.settings.sample import Sample
 from remscale.features.history.history import History
 from remscale.features.risk_sets.cases import NOTHING_MODELLED
 from remscale.features.sampling.design import SamplingDesign
+from remscale.features.shards.dealing import deal
 from remscale.features.shards.job import ShardJob, WorkerCache
 from remscale.features.shards.plan import SHARD_CELLS, Recipes, ShardPlan, plan_shards
+from remscale.features.shards.points import PointParts
 from remscale.features.terms.attributes import node_groups
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.executor import Cluster, Threads
@@ -51,6 +54,7 @@ def build_shards(
     design: SamplingDesign | None = None,
     pilot: Part | None = None,
     settings: Model | None = None,
+    refine: Callable[[PointParts], Part] | None = None,
 ) -> Shards:
     """Sample controls, compute ``statistics`` for them and for the cases, and commit the shards.
 
@@ -62,6 +66,8 @@ def build_shards(
         How controls are drawn, by default uniformly or counter-matched; and the part that holds it, if one does.
     settings
         The model, if its fit will cluster by attributes of the nodes, or compare groups of events.
+    refine
+        For the timing likelihood: stores the design by which the points are dealt, once all are drawn.
     """
     folder = Folder(root.absolute(), "shards")
     sample = replace(sample, plugins=tuple(Path(path).absolute() for path in sample.plugins))
@@ -78,6 +84,16 @@ def build_shards(
 
     parts = [_require(folder, plan.name) for plan in plans]
     references = [_require(folder, plan.reference) for plan in plans if plan.reference]
+    undealt, period = [], None
+    if design.sampling.pace:
+        undealt, period = [*parts, *references, *filter(None, [pilot])], (plans[0].since, plans[-1].until)
+        points, even = PointParts(folder, parts, columns), PointParts(folder, references, columns)
+        references = deal(
+            even, design.for_reference, resources, label="reference", has_receivers=not sample.sender_rate
+        )
+        if refine and design.tables:
+            design = SamplingDesign.load(folder.path((pilot := refine(points)).name))
+        parts = deal(points, design, resources, label="shard", has_receivers=not sample.sender_rate)
     shards = [part for part in parts if part.info["events"]]
     if not shards:
         raise InputError(NOTHING_MODELLED.format(store.n_events))
@@ -96,10 +112,12 @@ def build_shards(
         pilot=pilot and pilot.name,
         reversible=store.manifest.reversible,
         directed=store.manifest.directed,
+        period=period,
         by=settings.by,
         node_groups={name: part.name for name, part in grouped.items()},
         other_parts=[
             *references,
+            *undealt,
             *grouped.values(),
             *filter(None, [pilot]),
             *(part for part in parts if not part.info["events"]),

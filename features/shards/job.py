@@ -13,7 +13,7 @@ from remscale.features.risk_sets.groups import EventGroups
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.shards.plan import ShardPlan
-from remscale.features.shards.writing import ShardWriter
+from remscale.features.shards.writing import ShardWriter, TimedWriter
 from remscale.features.terms import check_terms
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.storage.event_store import EventStore
@@ -54,7 +54,7 @@ class WorkerCache:
         check_terms(job.statistics, job.sample.plugins)
         self._job, self.history = job, History.of(job.store, job.vectors, job.resources)
         self._tallies = self.history.saved_tallies = SavedTallies(job.folder)
-        self._idle: list[ShardWriter] = []
+        self._idle: list[ShardWriter | TimedWriter] = []
         self._lock, self._memo = threading.Lock(), Memo()
 
     @property
@@ -73,7 +73,10 @@ class WorkerCache:
             # The writer nearest behind has the least history to catch up on.
             self._idle.sort(key=lambda writer: (writer.position <= start, writer.position))
             idle = self._idle.pop() if self._idle else None
-        writer = idle or ShardWriter(self.risk, self._job.statistics, self._job.design, self.groups)
+        arguments = self.risk, self._job.statistics, self._job.design
+        writer = idle or (
+            TimedWriter(*arguments) if self._job.design.sampling.pace else ShardWriter(*arguments, self.groups)
+        )
         for plan in plans:
             writer.write(plan, self._job.folder)
         with self._lock:

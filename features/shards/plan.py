@@ -10,9 +10,10 @@ from remscale.data_specs.settings.sample import Sample
 from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.features.history.events import CHUNK_EVENTS, Rows
 from remscale.features.history.history import History
-from remscale.features.risk_sets.cases import locate_cases
+from remscale.features.risk_sets.cases import locate_cases, select_cases
 from remscale.features.risk_sets.groups import EventGroups
 from remscale.features.risk_sets.kinds import RiskSet
+from remscale.features.risk_sets.period import observed_period
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.terms import build_terms, check_members, columns_of
 from remscale.features.terms.reads import find_reads
@@ -33,6 +34,8 @@ class ShardPlan:
     reference: str | None  # the name of the part with its uniform controls
     chunk: Rows
     rows: Rows
+    since: float | None = None  # for the timing likelihood: when the wait for its first case began,
+    until: float | None = None  # and the end of the period, if it has the last
 
     @property
     def names(self) -> list[str]:
@@ -98,7 +101,20 @@ def plan_shards(
             name = digest(recipes.up_to(chunk.partition), drawing, cuts, rows.first, rows.stop)
             reference = f"reference-{name}.parquet" if sampling.reference_share else None
             plans.append(ShardPlan(f"shard-{name}.parquet", reference, chunk, rows))
-    return plans
+    return _with_waits(risk(), plans) if sampling.pace else plans
+
+
+def _with_waits(risk: RiskSet, plans: list[ShardPlan]) -> list[ShardPlan]:
+    """Divide the period of observation among the plans that have cases."""
+    times = [(plan, time[[0, -1]]) for plan in plans if (time := select_cases(risk, plan.chunk, plan.rows).time).size]
+    (since, end), timed = observed_period(risk, times[0][1][0], times[-1][1][1]), []
+    for plan, (_, last) in times:
+        until = end if plan is times[-1][0] else None
+        name = digest(plan.name, since, until)
+        names = f"points-{name}.parquet", f"uniform-{name}.parquet"
+        timed.append(ShardPlan(*names, plan.chunk, plan.rows, since, until))
+        since = float(last)
+    return timed
 
 
 def _split_by_cases(risk: RiskSet, chunk: Rows, most: int) -> list[Rows]:

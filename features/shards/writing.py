@@ -11,13 +11,15 @@ import pyarrow as pa
 from remscale.data_specs.formula import GROUP
 from remscale.features.arrays import Values
 from remscale.features.draws import REFERENCE, uniform
-from remscale.features.risk_sets.cases import Cases, locate_cases
+from remscale.features.risk_sets.cases import Cases, locate_cases, select_cases
 from remscale.features.risk_sets.groups import EventGroups
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.sampling.design import SamplingDesign
+from remscale.features.sampling.over_time import Waits
 from remscale.features.sampling.proposals import Proposal, UniformProposal, proposal_for
 from remscale.features.sampling.rejection import SetBatch
 from remscale.features.shards.plan import ShardPlan
+from remscale.features.shards.points import PointWriter
 from remscale.features.terms.columns import TermColumns
 from remscale.pipeline.storage.folder import Folder
 from remscale.pipeline.storage.shards import SampledSets, write_shard
@@ -59,6 +61,23 @@ class ShardWriter:
         if group is not None:
             sets.values[GROUP] = np.tile(group.astype(np.float32), (len(sets.receiver), 1))
         return write_shard(path, sets)
+
+
+class TimedWriter:
+    """The same for the timing likelihood, whose parts become shards once all are written."""
+
+    def __init__(self, risk: RiskSet, statistics: Sequence[str], design: SamplingDesign) -> None:
+        self._risk, self._share = risk, design.sampling.reference_share
+        self._writers = [PointWriter(risk, statistics, own) for own in (design, design.for_reference)]
+        self.position = (0, 0)
+
+    def write(self, plan: ShardPlan, folder: Folder) -> None:
+        assert plan.since is not None and plan.reference
+        self.position = plan.rows.partition, plan.rows.stop
+        waits = Waits.of(select_cases(self._risk, plan.chunk, plan.rows), plan.since, plan.until)
+        chosen = uniform(self._risk.sample.seed, REFERENCE, waits.cases.event) < self._share
+        folder.write(plan.name, partial(self._writers[0].write, waits))
+        folder.write(plan.reference, partial(self._writers[1].write, waits.take(chosen)))
 
 
 def join_batches(cases: Cases, batches: Iterable[SetBatch], risk: RiskSet) -> SampledSets:

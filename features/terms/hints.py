@@ -28,6 +28,13 @@ class Repeats:
 
 
 @dataclass(frozen=True, slots=True)
+class Previous:
+    """What ``hint`` says holds of the very last event."""
+
+    hint: Lately | Repeats
+
+
+@dataclass(frozen=True, slots=True)
 class TwoSteps:
     """The two nodes have a common neighbour, in these directions of the pair index."""
 
@@ -61,4 +68,4 @@ class Near:
     cells: Callable[[Nodes, int], Nodes] = field(compare=False)
 
 
-Hint = Lately | Repeats | TwoSteps | Listed | Alike | Near
+Hint = Lately | Repeats | Previous | TwoSteps | Listed | Alike | Near

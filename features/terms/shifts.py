@@ -14,7 +14,7 @@ from remscale.data_specs.schemas import RECEIVES
 from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values, pair_code, ranges, split_code
 from remscale.features.history.history import History
 from remscale.features.terms.base import Changes, PartScope, Summand, Term, TooManyChanges, term
-from remscale.features.terms.hints import Hint, Lately, Repeats
+from remscale.features.terms.hints import Hint, Lately, Previous, Repeats
 
 if TYPE_CHECKING:
     from remscale.features.history.previous import Turns
@@ -84,8 +84,10 @@ class Shift(Term):
     def hints(self) -> Sequence[Hint]:
         if not self._weights[:5].any():
             self.history.require_index()
-            return [Repeats(reverse=bool(self._weights[6]))]
-        return [hint for hint, weight in zip(_NODE_HINTS, self._weights[1:5], strict=True) if weight]
+            hints: list[Lately | Repeats] = [Repeats(reverse=bool(self._weights[6]))]
+        else:
+            hints = [hint for hint, weight in zip(_NODE_HINTS, self._weights[1:5], strict=True) if weight]
+        return hints if self.history.facts.has_sequences else list(map(Previous, hints))
 
     def changes(self, times: Floats) -> Changes | None:
         return self._changes("sparse", times) if self.scope == "sparse" else None

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from remscale.data_specs.errors import InputError
-from remscale.features.arrays import Floats, Ints, distinct, run_starts, split_code
+from remscale.features.arrays import Floats, Ints, Values, distinct, run_starts, split_code
 from remscale.features.candidates import Candidates
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.terms import Term, build_term
@@ -90,7 +90,7 @@ def _carried_sums(risk: RiskSet, term: Term, times: Floats) -> Floats:
     order = np.argsort(track.member, kind="stable")
     member, first, powers = track.member[order], track.step[order], _powers(track.values[0, order])
     stop = np.where(np.append(run_starts(member)[1:], True)[: member.size], times.size, np.roll(first, -1))
-    ends = split_code(member) if term.scope == "sparse" else (member,)
+    ends: tuple[Values, ...] = split_code(member) if term.scope == "sparse" else (member,)
     for end in ends:
         first = np.maximum(first, np.searchsorted(times, nodes.arrival)[end])
         stop = np.minimum(stop, np.searchsorted(times, nodes.exit, "right")[end])

@@ -6,10 +6,11 @@ import numpy as np
 
 from remscale.data_specs.manifests import Sampling
 from remscale.data_specs.model import Model
-from remscale.data_specs.summaries import Coefficient, Convergence, SampledSummary
+from remscale.data_specs.summaries import INTERCEPT, Coefficient, Convergence, SampledSummary, period_note
 from remscale.model.bands.equality import equality_tests
+from remscale.model.bands.period import PeriodMoments
 from remscale.model.bands.pointwise import band_effects, effect_variances
-from remscale.model.bands.sandwich import variance_at
+from remscale.model.bands.sandwich import middle_at, variance_at
 from remscale.model.design.effects import Curve
 from remscale.model.design.knots import short
 from remscale.model.design.table import Design
@@ -33,26 +34,41 @@ def describe(problem: SampledProblem, settings: Model, point: Estimate) -> Sampl
     if point.maximum is None and with_bands:
         splines = estimate_splines(problem)[0]
         point = replace(point, maximum=splines.maximum, notes=splines.notes)
-    maximum = point.maximum
+    maximum, manifest = point.maximum, likelihood.cache.shards.manifest
+    period = PeriodMoments.of(problem, point) if manifest.period else None
+    if period and maximum and manifest.sampling and manifest.sampling.proposal == "model":
+        maximum = replace(maximum, information=period.information)
     clustered = (
         with_bands
         or bool(design.groups)
         or any(effect.coefficients(point.table[design.cells_of(effect)]) for effect in design.effects)
     )
-    variance = variance_at(problem, maximum, clustered=clustered) if maximum else None
+    middle = middle_at(problem, maximum) if maximum and clustered else None
+    variance = variance_at(problem, maximum, middle) if maximum else None
     groupings = problem.groupings if variance and variance.clustered is not None else None
-    sampling, gap = likelihood.cache.shards.manifest.sampling, gap_of(problem, point.table)
+    sampling, gap = manifest.sampling, gap_of(problem, point.table)
     notes = [*problem.plan.notes, *point.notes, *_sampling_notes(sampling, gap), *few_groups_note(groupings)]
     shortfall = maximum.log_likelihood - point.log_likelihood if maximum and point.network else None
     short_of_maximum = _shortfall_note(shortfall, maximum, settings)
     notes += short_of_maximum
     notes += [note for curve in design.curves if curve.is_smooth for note in _beyond_controls(curve, problem)]
 
+    coefficients = _coefficients(design, point, variance)
+    if period and manifest.period:
+        coefficients = {INTERCEPT: period.intercept(variance)} | coefficients
+        notes.append(
+            period_note(
+                manifest.clock, manifest.period, "pair" if (survey.identities.receiver >= 0).all() else "sender"
+            )
+        )
+
     report = SampledSummary(
         kind=settings.kind,
         events_modelled=likelihood.n_events,
         log_likelihood=point.log_likelihood,
-        coefficients=_coefficients(design, point, variance),
+        coefficients=coefficients,
+        likelihood="timing" if manifest.period else "order",
+        period=manifest.period,
         importance={
             effect.label: float(values.std())
             for effect in design.effects
@@ -75,9 +91,9 @@ def describe(problem: SampledProblem, settings: Model, point: Estimate) -> Sampl
         cluster_freedom=variance.freedom if variance else None,
         sampling={key: vars(sampling)[key] for key in _SHOWN if vars(sampling)[key]} if sampling else None,
         gap=gap,
-        by=likelihood.cache.shards.manifest.by,
+        by=manifest.by,
         groups=problem.plan.group_sizes or None,
-        equality=equality_tests(problem, point, variance) if design.groups and variance else None,
+        equality=equality_tests(problem, point, middle) if design.groups and variance else None,
         architecture=list(settings.layers) if point.network else None,
         convergence=Convergence(
             converged=not short_of_maximum,

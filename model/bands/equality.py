@@ -3,8 +3,12 @@
 Each group is compared with the largest. Plain coefficients are compared as they are. A curve is averaged over a few
 bins of the values that both groups have, and the steps between bins are compared, since its level means nothing. A
 surface is compared likewise by its double differences.
+
+A smaller group is smoothed more, which would pass for a difference. So the estimates that are compared are all but
+unsmoothed; the bins alone keep them steady.
 """
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -13,6 +17,7 @@ from scipy.special import chdtrc, fdtrc
 from remscale.data_specs.formula import NO_GROUP
 from remscale.data_specs.summaries import Equality
 from remscale.features.arrays import Floats
+from remscale.model.bands.sandwich import variance_at
 from remscale.model.design.effects import Effect, Tabulated
 from remscale.model.estimators.basis import EffectBasis
 from remscale.model.estimators.estimate import Estimate
@@ -21,12 +26,20 @@ from remscale.model.variance import Variance
 
 _BINS = {1: 6, 2: 3}  # on each side, by the number of inputs
 _NEGLIGIBLE = 1e-9  # an eigenvalue of the contrasts' correlation
+_LOOSENED = 0.01  # of the penalty of the bands
 
 
-def equality_tests(problem: SampledProblem, point: Estimate, variance: Variance) -> dict[str, Equality]:
-    """Test each term that has several groups. Events without a group are left out of that."""
-    assert point.maximum
-    basis, sizes, tests = point.maximum.basis, problem.plan.group_sizes, {}
+def equality_tests(problem: SampledProblem, point: Estimate, middle: Floats | None) -> dict[str, Equality]:
+    """Test each term that has several groups. Events without a group are left out of that.
+
+    ``middle`` is that of the sandwich, if the fit is clustered.
+    """
+    maximum = point.maximum
+    assert maximum
+    loose = replace(maximum, band_penalty=_LOOSENED * maximum.band_penalty)
+    variance, coefficients = variance_at(problem, loose, middle), maximum.coefficients
+    coefficients = coefficients + variance.model @ (maximum.penalty - loose.band_penalty) @ coefficients
+    basis, sizes, tests = maximum.basis, problem.plan.group_sizes, {}
     places = {part.effect.label: (part, span) for part, span in zip(basis.parts, basis.spans, strict=True)}
     for term, effects in problem.design.by_term().items():
         by_size = sorted((-sizes[e.group.name], e.label) for e in effects if e.group and e.group.name != NO_GROUP)
@@ -37,7 +50,7 @@ def equality_tests(problem: SampledProblem, point: Estimate, variance: Variance)
             blocks.append(np.zeros((len(ours), basis.size)))
             blocks[-1][:, first], blocks[-1][:, second] = -ours, theirs
         if len(rows := np.vstack(blocks)):
-            tests[term] = _wald(rows @ point.maximum.coefficients, rows, variance)
+            tests[term] = _wald(rows @ coefficients, rows, variance)
     return tests
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from remscale.features.arrays import Floats
 from remscale.model.estimators.estimate import Quadratic
 from remscale.model.estimators.middle import sampled_middle
 from remscale.model.likelihood.problem import SampledProblem
@@ -9,18 +10,18 @@ from remscale.model.newton import invert
 from remscale.model.variance import Variance
 
 
-def variance_at(problem: SampledProblem, maximum: Quadratic, *, clustered: bool) -> Variance:
-    """Give A^-1 and, if ``clustered``, the sandwich. Both treat the penalty as a prior, to allow for smoothing bias."""
-    basis, groupings = maximum.basis, problem.groupings
+def middle_at(problem: SampledProblem, maximum: Quadratic) -> Floats | None:
+    """Give the variance of the score, if the fit is clustered."""
+    if problem.groupings is None:
+        return None
+    table, inverse = maximum.basis.table(maximum.coefficients), invert(maximum.information + maximum.penalty)
+    return sampled_middle(problem.likelihood, problem.groupings, maximum.basis, table, inverse)
+
+
+def variance_at(problem: SampledProblem, maximum: Quadratic, middle: Floats | None) -> Variance:
+    """Give A^-1 and, with a ``middle``, the sandwich. Both take the penalty as a prior, to allow for smoothing bias."""
     model = invert(maximum.information + maximum.band_penalty)
-    if not clustered or groupings is None:
+    if middle is None or problem.groupings is None:
         return Variance(model)
-    middle = sampled_middle(
-        problem.likelihood,
-        groupings,
-        basis,
-        basis.table(maximum.coefficients),
-        invert(maximum.information + maximum.penalty),
-    )
     prior = maximum.band_penalty * np.sqrt(np.outer(maximum.dispersion, maximum.dispersion))
-    return Variance.sandwich(model, middle, groupings.freedom, prior)
+    return Variance.sandwich(model, middle, problem.groupings.freedom, prior)

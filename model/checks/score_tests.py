@@ -23,6 +23,7 @@ from remscale.model.newton import invert
 from remscale.model.ranking.baselines import degree_terms
 
 CONSTANT, LEFT_OUT = "its effect is constant in time", "it is rightly left out"
+ALL_TERMS = "(all terms)"
 _BINS = 50  # of time, with equal numbers of events
 _DRAWS = 1999
 _EXPLAINED = 1e-8  # of a statistic's variance: if the model's terms leave less, there is nothing to test
@@ -97,7 +98,7 @@ class ExactChecks:
                 found += test(product.label, CONSTANT, [j for j in columns if j in fitted])
             else:
                 found += test(product.label, LEFT_OUT, [j for j in columns if left[j] > _EXPLAINED * variance[j]])
-        return found + test("(all terms)", CONSTANT, fitted.tolist())
+        return found + test(ALL_TERMS, CONSTANT, fitted.tolist())
 
     def _by_bin(self) -> tuple[Floats, Floats]:
         """Sum the scores and the information, with the constant as a first column. No time is split."""

@@ -16,6 +16,7 @@ from remscale.features.risk_sets.groups import EventGroups
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.shards.build import build_shards, free_histories
 from remscale.features.shards.plan import Recipes
+from remscale.features.shards.points import PointParts
 from remscale.features.terms import check_terms
 from remscale.model.pilot.sizes import choose_controls, find_horizon, whole_sets, with_reference
 from remscale.pipeline.capacity import check_shards
@@ -42,7 +43,7 @@ def draw_shards(
 ) -> Shards:
     """Commit shards with the statistics of ``settings.terms``, and with the controls that ``sample`` asks for."""
     statistics, design, pilot = statistics_of(settings.terms), SamplingDesign.plain(sample), None
-    if sample.draws_from_model(settings.kind) or sample.counter_match:
+    if sample.draws_from_model(settings.kind) or sample.counter_match or settings.samples_times:
         check_terms(statistics, sample.plugins)
         design, pilot = _choose(
             store, History.of(store, vectors, resources), sample, settings, Folder(root.absolute(), "shards")
@@ -52,6 +53,12 @@ def draw_shards(
     if (sample.start, sample.end) == (None, None) and not sample.filters_events:
         n_members = store.n_events * sample.sender_share * sample.receiver_share * (design.sampling.controls + 1)
         check_shards(n_members * (len(statistics) + 1), root)
+
+    def refine(points: PointParts) -> Part:
+        from remscale.model.pilot import timing
+
+        return timing.refine(design, settings, sample.seed, resources, points)
+
     return build_shards(
         store,
         vectors,
@@ -63,6 +70,7 @@ def draw_shards(
         design=design,
         pilot=pilot,
         settings=settings,
+        refine=refine,
     )
 
 
@@ -77,14 +85,15 @@ def _choose(
     horizon, n_events = find_horizon(risk)
     if sample.counter_match:
         return SamplingDesign(sampling=with_reference(SamplingDesign.plain(sample).sampling, n_events)), None
-    if whole := whole_sets(risk, n_events):
+    if not settings.samples_times and (whole := whole_sets(risk, n_events)):
         return SamplingDesign(sampling=whole), None
 
     def write(path: Path) -> None:
         from remscale.model.pilot.rounds import Pilot
+        from remscale.model.pilot.timing import TimingPilot
 
         try:
-            design = Pilot(risk, settings, horizon, n_events).run()
+            design = (TimingPilot if settings.samples_times else Pilot)(risk, settings, horizon, n_events).run()
         except Unidentified as error:
             note = f"Controls are uniform, since the pilot fit to the first {n_events:,} events failed: {error}"
             design = SamplingDesign(
@@ -94,6 +103,7 @@ def _choose(
 
     last = next(history.events.between(horizon, horizon)).partition
     asked = [settings.terms, settings.kind == "linear", sample.controls, sample.candidates, risk.start]
+    asked += [settings.likelihood, sample.proposal == "uniform"]
     part = folder.write(
         f"pilot-{digest(recipes.up_to(last), STAGE_VERSIONS['fit'], asked, horizon, n_events)}.npz", write
     )

@@ -5,18 +5,17 @@ Everything here depends only on the events up to the horizon, and not on how the
 
 import logging
 import math
-import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, pairwise
 from math import ceil
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from remscale.data_specs.errors import Unidentified
-from remscale.data_specs.formula import parse_formula, statistics_of
+from remscale.data_specs.formula import statistics_of
 from remscale.data_specs.model import Model
 from remscale.features.arrays import Flags, Floats, just_after, run_starts
 from remscale.features.draws import PILOT, THINNED, uniform
@@ -32,16 +31,15 @@ from remscale.features.terms import columns_of
 from remscale.features.terms.columns import TermColumns
 from remscale.features.terms.hints import Listed, Repeats
 from remscale.model.data.encoding import EncodedSets
-from remscale.model.design.effects import Linear
 from remscale.model.estimators.estimate import Estimate
 from remscale.model.gap import pool_gap
 from remscale.model.likelihood.problem import SampledProblem
 from remscale.model.likelihood.sets import probabilities
+from remscale.model.pilot.fitting import GROUP_MEMBERS, PilotFit
 from remscale.model.pilot.shares import best_shares
 from remscale.model.pilot.sizes import FEWEST_CANDIDATES, first_sampling, most_candidates
-from remscale.model.pilot.tables import affinities, tabulate
-from remscale.model.sampled import load_problem, one_blas_thread
-from remscale.model.solvers import estimate
+from remscale.model.pilot.tables import affinities
+from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.executor import Threads
 from remscale.pipeline.storage.shards import GROUP_EVENTS, Shards, ShardsInMemory
 
@@ -51,7 +49,6 @@ SMALL_GAP = 0.015  # in log rate: a rate is then off by about 1.5%
 _MOST_CHECKS = 3
 _FEWEST_EVENTS, _MOST_EVENTS = 4000, 100_000
 _ROUND_CELLS = 2**25  # members times columns, at most
-_GROUP_MEMBERS = 2**17  # in a row group, so that the fit has work for each thread
 _MOST_BLOCKS = 16  # each needs a freeze in every round
 _WEIGHED_MEMBERS = 2**16  # from which the shares are found
 
@@ -69,8 +66,7 @@ class Pilot:
 
     def __init__(self, risk: RiskSet, settings: Model, horizon: float, n_events: int) -> None:
         self._risk, self._statistics = risk, statistics_of(settings.terms)
-        kind: Any = "linear" if settings.kind == "linear" else "spline"
-        self._settings = Model(kind=kind, terms=settings.terms, bands="none", cluster="none", device="cpu")
+        self._settings = settings
         self._columns = TermColumns(self._statistics, risk.history)
         self._described = [c for name, built in self._columns.terms.items() for c in columns_of(name, built)]
         sampling, with_pairs = first_sampling(risk, horizon, n_events, self._count_known_pairs(horizon))
@@ -80,17 +76,16 @@ class Pilot:
 
     def run(self) -> SamplingDesign:
         """Give the design. This raises ``Unidentified`` if the pilot can fit no term."""
-        sampling, given = self._design.sampling, self._risk.sample.candidates
-        # With few controls the pilot's own noise reaches the fit, so it gets more events.
-        wanted = max(_FEWEST_EVENTS, 2 * sampling.pilot_events // max(sampling.controls, 2))
-        blocks, events_per_pool = self._choose_cases(min(wanted, _MOST_EVENTS))
+        sampling, given, blocks, n_events, n_pools = self._design.sampling, self._risk.sample.candidates, [], 0, 0
+        for cases, chosen, _ in self._blocks():
+            n_events, n_pools = n_events + cases.time.size, n_pools + int(run_starts(cases.time, cases.sender).sum())
+            blocks.append(cases.take(chosen))
+        events_per_pool = n_events / n_pools if sampling.shared and n_pools else 1.0
         most = given or most_candidates(sampling, events_per_pool)
         size = min(sampling.candidates, most)
-        for prune in (False, True):
-            drawn = self._draw(blocks, FEWEST_CANDIDATES)
-            self._share_out(drawn, *self._refit(drawn), prune=prune)
+        self._find_shares(blocks)
         for check in range(1, _MOST_CHECKS + 1):
-            problem, point = self._refit(self._draw(blocks, 2 * size))
+            problem, point = self._refit(self._draw(blocks, 2 * size).shards)
             assert point.maximum
             gap = pool_gap(problem, point.maximum)
             log.info("Pilot: %d candidates leave a gap of %.3f.", size, widest := max(gap.values()))
@@ -98,6 +93,11 @@ class Pilot:
                 break
             size = min(most, size * 2 ** min(ceil(math.log2(widest / SMALL_GAP)), 3))
         return replace(self._design, sampling=replace(self._design.sampling, candidates=size, gap=gap))
+
+    def _find_shares(self, blocks: list[Cases]) -> None:
+        for prune in (False, True):
+            drawn = self._draw(blocks, FEWEST_CANDIDATES)
+            self._share_out(drawn, *self._refit(drawn.shards), prune=prune)
 
     def _count_known_pairs(self, horizon: float) -> int:
         """Give about how many pairs are listed, or have a history by the horizon."""
@@ -109,9 +109,11 @@ class Pilot:
                 count += hint.codes.size
         return count
 
-    def _choose_cases(self, wanted: int) -> tuple[list[Cases], float]:
-        """Take about so many events, from blocks all over the period; and find how many events share a pool."""
+    def _blocks(self) -> Iterator[tuple[Cases, Flags, int]]:
+        """Go through blocks from all over the period: their cases, which are chosen, and their first event's number."""
         risk, sampling, events = self._risk, self._design.sampling, self._risk.history.events
+        # With few controls the pilot's own noise reaches the fit, so it gets more events.
+        wanted = min(max(_FEWEST_EVENTS, 2 * sampling.pilot_events // max(sampling.controls, 2)), _MOST_EVENTS)
         stop = events.count_before(just_after(sampling.horizon))
         bounds = np.append(block_starts(events.count_before(risk.start), stop, sampling.block_events), stop)
         n_taken = max(_MOST_BLOCKS, ceil((bounds.size - 1) * wanted / sampling.pilot_events))
@@ -119,17 +121,11 @@ class Pilot:
         points = bounds[0] + (np.arange(n_taken) + 0.5) * (stop - bounds[0]) / n_taken
         hits = np.bincount(np.searchsorted(bounds, points, "right") - 1, minlength=bounds.size - 1)
         each = wanted / sampling.pilot_events * (stop - bounds[0]) / n_taken
-        blocks, n_events, n_pools = [], 0, 0
         for (first, last), count in zip(pairwise(bounds.tolist()), hits, strict=True):
             share = 1.0 if wanted >= sampling.pilot_events else count * each / (last - first)
             if share:
                 cases = Cases.join(select_cases(risk, *found) for found in events.locate(first, last))
-                n_events, n_pools = (
-                    n_events + cases.time.size,
-                    n_pools + int(run_starts(cases.time, cases.sender).sum()),
-                )
-                blocks.append(cases.take(uniform(risk.sample.seed, PILOT, cases.event) < share))
-        return blocks, n_events / n_pools if sampling.shared and n_pools else 1.0
+                yield cases, uniform(risk.sample.seed, PILOT, cases.event) < share, first
 
     def _lots(self, cases: Cases) -> Floats:
         return uniform(self._risk.sample.seed, THINNED, cases.event)
@@ -158,7 +154,7 @@ class Pilot:
         batches, chances = zip(*chain.from_iterable(Threads(workers).stream(draw, pieces)), strict=True)
         sets = join_batches(cases, batches, risk)
         shards = ShardsInMemory(
-            sets, self._described, risk.history.facts.clock, min(GROUP_EVENTS, _GROUP_MEMBERS // size)
+            sets, self._described, risk.history.facts.clock, min(GROUP_EVENTS, GROUP_MEMBERS // size)
         )
         return _Round(shards, self._lots(cases) < weighed_share, np.concatenate(chances, axis=1))
 
@@ -166,17 +162,20 @@ class Pilot:
     def _workers(self) -> int:
         return take_workers(self._risk.history, self._design.sampling)
 
-    def _refit(self, drawn: _Round) -> tuple[SampledProblem, Estimate]:
+    def _refit(self, shards: Shards) -> PilotFit:
         """Fit to the pools, and take that fit's tables."""
-        problem, point = self._fit(drawn.shards)
-        design, cases, table = problem.design, problem.survey.cases, point.table.copy()
-        for effect in design.linear:  # a level that separates has no size
-            table[design.cells_of(effect)][np.isin(effect.product.names, list(point.unbounded))] = 0
-        linear = {effect.label: isinstance(effect, Linear) for effect in design.effects}
-        tables = [tabulate(effect, table[design.cells_of(effect)], cases) for effect in design.effects]
-        improved = SamplingDesign(sampling=replace(self._design.sampling, linear=linear), tables=tables)
-        self._design = replace(improved, affinities=affinities(self._risk, self._columns, improved))
-        return problem, point
+        fit = PilotFit.of(shards, self._settings, self._free_resources())
+        self._adopt(fit.improve(self._design))
+        return fit
+
+    def _adopt(self, design: SamplingDesign) -> None:
+        self._design = replace(design, affinities=affinities(self._risk, self._columns, design))
+
+    def _free_resources(self) -> Resources:
+        history = self._risk.history
+        if history.vectors:
+            history.vectors.unmap()
+        return replace(history.resources, memory_bytes=max(history.budget.free_bytes, 10**9))
 
     def _share_out(self, drawn: _Round, problem: SampledProblem, point: Estimate, *, prune: bool) -> None:
         """Take the shares that suit a fit to these pools."""
@@ -189,27 +188,3 @@ class Pilot:
             sampling.shares, drawn.chances, found[:, drawn.weighed].T, sampling.candidates, prune=prune
         )
         self._design = replace(self._design, sampling=replace(sampling, shares=shares))
-
-    def _fit(self, shards: Shards) -> tuple[SampledProblem, Estimate]:
-        """Fit the terms that these events determine. The others, which all events may, get no effect."""
-        terms, history = list(self._settings.terms), self._risk.history
-        if history.vectors:
-            history.vectors.unmap()
-        resources = replace(history.resources, memory_bytes=max(history.budget.free_bytes, 10**9))
-        while True:
-            settings = replace(self._settings, terms=tuple(terms))
-            try:
-                problem = load_problem(shards, settings, resources)
-                with one_blas_thread():
-                    return problem, estimate(problem, settings)
-            except Unidentified as error:
-                kept = [term for term in terms if not _is_named(term, error.names)]
-                if not 0 < len(kept) < len(terms):
-                    raise
-                terms = kept
-
-
-def _is_named(term: str, names: Iterable[str]) -> bool:
-    """Tell whether one of these coefficients or effects is the term's: its label, with any levels in brackets."""
-    label = parse_formula(term).label
-    return any(label in (name, re.sub(r"\[[^]]*\]", "", name)) for name in names)

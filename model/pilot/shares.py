@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from remscale.features.arrays import Floats
-from remscale.features.sampling.mixture import UNIFORM
+from remscale.features.sampling.design import UNIFORM
 from remscale.model.sampled import one_blas_thread
 
 _LEAST_UNIFORM = 0.04  # so that no pair is ever far less likely than under uniform sampling

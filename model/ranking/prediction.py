@@ -98,11 +98,11 @@ def predict(
     rows, rank, best, scores, chance = map(np.concatenate, zip(*(found[row] for row in sorted(found)), strict=True))
     if not best.size:
         raise InputError(f"No receiver is at risk at time {times.max():g}. Give a later time.")
-    types, best = split_code(best)
+    types, receivers = split_code(best)
     columns = {
         "sender": np.array(senders or [""])[rows],
         "rank": rank,
-        "receiver": np.array(ids.take(best).to_pylist()),
+        "receiver": np.array(ids.take(receivers).to_pylist()),
     } | ({"type": np.array(history.facts.types)[types]} if history.facts.types else {})
     return columns | {"score": scores} | ({} if fit.kind == "aalen" else {"probability": chance})
 

@@ -14,7 +14,7 @@ from remscale.data_specs.clock import Clock
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.formula import parse_call
 from remscale.data_specs.manifests import Column, ShardManifest
-from remscale.data_specs.schemas import SHARD
+from remscale.data_specs.schemas import OWN_TIME, SHARD
 from remscale.pipeline.storage.folder import Folder, Part, Snapshot
 
 GROUP_EVENTS = 65_536  # in a row group; part of the format, since readers count on it
@@ -174,7 +174,8 @@ class Shards:
         """Read fields of a ``SampledSets``, or columns, on the calling thread: of all members, or of the first few.
 
         Per-event fields have shape (events,) and the others (members, events), in the dtype that is stored.
-        ``sender`` may have one row, and ``offset`` has none where it is zero.
+        ``sender`` may have one row, and ``offset`` has none where it is zero, nor has ``OWN_TIME`` where all
+        members have the case's time.
         """
         path = self.snapshot.path(group.shard)
         try:
@@ -199,9 +200,11 @@ class ShardsInMemory(Shards):
     """Sampled sets that are never written, as those of a pilot. They have no ``snapshot``."""
 
     def __init__(self, sets: SampledSets, columns: Sequence[Column], clock: Clock, group_events: int) -> None:
-        self._arrays = {
-            name: getattr(sets, name) for name in (*SHARD.names, "sender", "receiver", "offset")
-        } | sets.values
+        self._arrays = (
+            {name: getattr(sets, name) for name in (*SHARD.names, "sender", "receiver", "offset")}
+            | {OWN_TIME: np.empty((0, sets.time.size))}
+            | sets.values
+        )
         firsts = range(0, sets.time.size, group_events)
         self._rows = {str(first): slice(first, first + group_events) for first in firsts}
         manifest = ShardManifest(

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.schemas import CITING_TIME
-from remscale.model.passes import real_members
+from remscale.model.passes import read_inputs, real_members
 from remscale.pipeline.runtime.executor import Threads
 from remscale.pipeline.runtime.progress import progress
 from remscale.pipeline.storage.event_store import EventStore
@@ -60,6 +60,10 @@ def write_columns(columns: dict[str, Any], path: Path) -> None:
     write_tables([pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})], path)
 
 
+def write_frame(frame: Any, path: Path) -> None:
+    write_tables([pa.Table.from_pandas(frame).replace_schema_metadata()], path)
+
+
 def export_rows(shards: Shards, store: EventStore, path: Path) -> None:
     """Write a row for each case and each control, with the users' own ids."""
     rows = partial(_rows, shards, store.nodes("id").combine_chunks())
@@ -75,7 +79,7 @@ def export_rows(shards: Shards, store: EventStore, path: Path) -> None:
 
 def _rows(shards: Shards, ids: pa.Array, group: RowGroup) -> pa.Table:
     names = [column.name for column in shards.columns]
-    arrays = shards.read(group, ["event", "time", "n_members", "sender", "receiver", "offset", *names])
+    arrays = read_inputs(shards, group, ["time", *names], ["event", "n_members", "sender", "receiver", "offset"])
     real = real_members(arrays["n_members"], shards.members).T
     padded = not real[:, -1].all()
 

@@ -98,6 +98,9 @@ def _check_sampled(context: Context, fit: SampledFit, figures: dict[str, Figure]
         term: {"largest |z| of a bin": found["largest_z"].get(term), "largest drift": drift}
         for term, drift in found["largest_drift"].items()
     }
+    if fit.report.period:  # cases then drift by design, against controls from all times
+        del figures["score_residuals"]
+        rows = {term: {"largest |z| of a bin": z} for term, z in found["largest_z"].items()}
     page["fit_tables"] = [table_of("Departures from the model", "term", rows)]
     if context.settings.has_one_baseline and not (context.is_prepared or fit.report.period):
         figures["baseline_hazard"] = baseline_hazard(fit, shards, resources).figure()

@@ -10,6 +10,8 @@ from real_networks import DATA, needs_data
 from studies import exported
 
 import remscale
+from remscale.features.history.history import History
+from remscale.features.terms import build_term
 
 pytestmark = needs_data
 SHARES = [f"{side}_{way}degree" for side in ("sender", "receiver") for way in ("in", "out", "")]
@@ -97,6 +99,43 @@ def test_all_thirteen_shifts_are_counted_as_by_relevent():
     keys = keys_of("classroom") | {"terms": list(expected.index), "proposal": "uniform", "everyone": "class"}
     rows = exported(remscale.Study.from_tables(DATA / "classroom/turns.csv", **keys)).query("case == 1")
     assert rows[expected.index].sum().to_dict() == expected.to_dict()
+
+
+def listed_sets(folder, rows, terms, **keys):
+    """Give the statistics of some members, each at its own time, as a case-control table."""
+    study = remscale.Study.from_tables(DATA / folder / "events.csv", **keys_of(folder), **keys)
+    history, rows = History.of(study.run("ingest").store), rows.sort_values("time")
+    ends = [history.network().numbers(rows[end]) for end in ("sender", "receiver")]
+    values = {name: build_term(term, history).values(*ends, np.array(rows.time, float)) for name, term in terms.items()}
+    return rows[["event", "case", "time"]].rename(columns={"event": "stratum"}).assign(**values)
+
+
+def test_the_fit_to_time_shifted_controls_matches_coxph():
+    expected = pd.read_csv(DATA / "social-evolution/expected-global.csv").query("model == 'shifted'").set_index("term")
+    rows, listed = expected.dropna(subset="se"), pd.read_csv(DATA / "social-evolution/shifted.csv.gz")
+    table = listed_sets(
+        "social-evolution", listed, {name: NAMES[name] for name in rows.index}, globals=GLOBALS.astype(int)
+    )
+    result = remscale.fit(table.drop(columns="time"), format="case-control", kind="linear")
+    np.testing.assert_allclose(result.coefficients()[["estimate", "se"]], rows[["estimate", "se"]], rtol=1e-6)
+    assert result.summary()["log_likelihood"] == pytest.approx(expected.estimate["log_likelihood"], rel=1e-8)
+
+
+def test_the_tests_of_fit_match_boschi_and_wits():
+    expected, events = (
+        pd.read_csv(DATA / "classroom/expected-fit-tests.csv"),
+        pd.read_csv(DATA / "classroom/events.csv"),
+    )
+    cases = events.assign(event=events.index + 1, case=1)
+    controls = pd.read_csv(DATA / "classroom/controls.csv").merge(cases[["event", "time"]]).assign(case=0)
+    terms = {name: name.replace("_", "(") + ")" for name in expected.term[:3]}
+    result = remscale.fit(
+        listed_sets("classroom", pd.concat([cases, controls]), terms), format="case-control", kind="linear"
+    )
+    found = result.check()
+    np.testing.assert_allclose(result.coefficients().estimate, expected.estimate[:3], rtol=1e-6)
+    np.testing.assert_allclose(found.statistic, expected.statistic, rtol=1e-6)
+    np.testing.assert_allclose(found.p.drop(3), expected.p.drop(3), rtol=1e-6)
 
 
 def daily_contacts():

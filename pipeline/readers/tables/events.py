@@ -58,7 +58,9 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
         if column := optional_column(cells, "weight"):
             extra["weight"] = read_number(cells, column)
             reasons["missing_weight"] = f"({extra['weight']}) IS NULL"
-        if column := optional_column(cells, "category") or (data.typed and cells.require("type", "event_type")):
+        if column := optional_column(cells, "category") or (
+            cells.require("type", "event_type") if data.typed else None
+        ):
             extra["category"] = cells.label(column)
             if data.typed:
                 reasons["missing_type"] = f"({extra['category']}) IS NULL"

@@ -1,0 +1,1 @@
+"""Draw event streams from a fit, and set them beside the observed one."""
