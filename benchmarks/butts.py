@@ -25,6 +25,7 @@ from remscale.data_specs.summaries import quantile_95
 from remscale.model.exact.fitting import fit_exact
 
 TURNS = ["rank_received", "rank_sent", "shift(AB-BA)", "shift(AB-BY)", "shift(AB-AY)"]
+FOUR = ["sender_outdegree", "receiver_indegree", "inertia", "reciprocity"]
 TRUTH = {"intercept": -3.0, "shift(AB-BA)": 2.0, "sender.x": 0.6, "global.night": -1.0, "recency(time_since_pair)": 1.0}
 _NODES, _END, _DAY = 15, 60.0, 10.0
 
@@ -102,17 +103,21 @@ def write_messages(path: Path, n_events: int, n_nodes: int) -> None:
     rng = np.random.default_rng(0)
     activity = np.cumsum(rng.pareto(2, n_nodes) + 1)
     ends = np.searchsorted(activity, rng.random((n_events, 2)) * activity[-1])
-    replies = np.flatnonzero(rng.random(n_events) < 1 / 3)
-    ends[replies] = ends[(replies - np.exp(rng.uniform(0, 9, replies.size)).astype(int)).clip(0), ::-1]
+    asked = np.arange(n_events) - np.exp(rng.uniform(0, 9, n_events)).astype(int)
+    replies = np.flatnonzero((rng.random(n_events) < 1 / 3) & (asked >= 0))
+    ends[replies] = ends[asked[replies], ::-1]
     table = {"sender": ends[:, 0], "receiver": ends[:, 1], "time": np.cumsum(rng.exponential(size=n_events))}
     pd.DataFrame(table).to_parquet(path)
 
 
 def large(root: Path, size: int) -> None:
     write_messages(root / "log.parquet", n_events := 25_000 * size, n_events // 100)
+    timing = f'likelihood = "timing"\nterms = {TURNS}'
     studies = {
-        "order": 'terms = ["sender_outdegree", "receiver_indegree", "inertia", "reciprocity"]',
-        "timing": f'likelihood = "timing"\nterms = {TURNS}',
+        "four terms, one uniform control": f'terms = {FOUR}\n[sample]\nproposal = "uniform"',
+        "four terms": f"terms = {FOUR}",
+        "timing, one uniform control": f'{timing}\n[sample]\nproposal = "uniform"',
+        "timing": timing,
     }
     for name, keys in studies.items():
         (study := root / f"{name}.toml").write_text(
@@ -128,7 +133,7 @@ def large(root: Path, size: int) -> None:
 def truth(root: Path, size: int) -> None:
     covered, rejected, terms = [], [], list(TRUTH)[1:]
     for seed in range(size):
-        keys, own = draw_stream(seed) | {"network": "repeated", "out": root}, {}
+        keys, own = draw_stream(seed) | {"network": "repeated"}, {}
         for kind in ("cox", "linear"):
             timed = remscale.fit(terms=terms, kind=kind, likelihood="timing", start=0, end=_END, **keys)
             rows = timed.coefficients().set_index("term")
@@ -148,7 +153,7 @@ def truth(root: Path, size: int) -> None:
 
 
 def simulation(root: Path, size: int) -> None:
-    terms = ["log1p(sender_outdegree)", "log1p(receiver_indegree)", "log1p(reciprocity)", "shift(AB-BA)"]
+    terms = ["log1p(sender_outdegree)", "log1p(receiver_indegree)", "any(reciprocity)", "shift(AB-BA)"]
     for n_nodes in (100, 1000, 10_000, 100_000):
         write_messages(root / "log.parquet", 10 * size, n_nodes)
         keys = {"nodes": pd.DataFrame({"id": range(n_nodes)}), "terms": terms, "kind": "cox", "network": "repeated"}

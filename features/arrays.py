@@ -48,6 +48,8 @@ def run_starts(*columns: Values) -> Flags:
 
 def search_runs(ordered: Values, values: Values, side: Literal["left", "right"]) -> Ints:
     """Do what ``np.searchsorted`` does, once for each run of equal ``values``."""
+    if values.size and values[0] == values[-1] and (values == values[0]).all():
+        return np.full(values.size, np.searchsorted(ordered, values[0], side))
     first = np.flatnonzero(run_starts(values))
     return np.repeat(np.searchsorted(ordered, values[first], side), np.diff(first, append=values.size))
 

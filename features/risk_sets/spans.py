@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from remscale.features.arrays import Floats, Ints, Nodes, Values, just_after, offsets_of, run_starts
+from remscale.features.arrays import Floats, Ints, Nodes, Values, just_after, offsets_of, search_runs
 from remscale.features.grouping import count_below, group_by
 from remscale.pipeline.runtime.compiled import kernel
 
@@ -35,9 +35,8 @@ class Spans:
     def count(self, time: Floats, key: Values | None = None) -> Ints:
         """Count the items present at ``time[i]``, in the group ``key[i]`` if there are groups."""
         if key is None or not self.keyed:
-            first = np.flatnonzero(run_starts(time))
-            count = np.searchsorted(self.start, time[first], "right") - np.searchsorted(self._stop, time[first])
-            return np.repeat(count, np.diff(first, append=time.size))
+            begun = search_runs(self.start, time, "right")
+            return begun - search_runs(self._stop, time, "left") if self._stop.size else begun
         begun = count_below(self.offsets, self.start, key, just_after(time))
         return begun - count_below(self._stop_offsets, self._stop, key, time)
 
