@@ -20,8 +20,8 @@ FORMAT_VERSIONS = {"store": 2, "vectors": 2, "shards": 2, "model": 2, "evaluatio
 STAGE_VERSIONS = {
     "ingest": 3,
     "embed": 2,  # texts keep their cached vectors whatever this is
-    "features": 3,  # also every statistic and risk set, wherever they are used
-    "fit": 3,
+    "features": 4,  # also every statistic and risk set, wherever they are used
+    "fit": 4,
     "evaluate": 2,
     "report": 3,
 }

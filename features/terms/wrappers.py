@@ -78,6 +78,10 @@ class Wrapped(Term):
         (own,), inner = super().parts(), self._inner.parts()
         return [replace(own, scope="time") if [part.scope for part in inner] == ["time"] else own]
 
+    @property
+    def reads_receiver(self) -> bool:
+        return self._inner.reads_receiver
+
     def positive_pairs(self) -> Sets | Ints | None:
         return None if self._wrapper == "recency" else self._inner.positive_pairs()
 

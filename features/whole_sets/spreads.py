@@ -1,7 +1,7 @@
 """The mean and the standard deviation of a statistic over each whole risk set, for ``std``.
 
-At the times of events they are carried from one to the next, if the statistic says what changes. Otherwise the risk
-set is swept, and the answer is kept.
+They are carried through the period if the statistic only jumps, and says where. Otherwise each risk set is swept, and
+the answer is kept.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Ints, Values, distinct, run_starts, split_code
 from remscale.features.candidates import Candidates
 from remscale.features.risk_sets.kinds import RiskSet
+from remscale.features.risk_sets.period import other_jumps
 from remscale.features.terms import Term, build_term
 from remscale.features.terms.base import TooManyChanges
 from remscale.features.whole_sets.change_log import follow
@@ -40,12 +41,13 @@ class RiskSetSpreads:
         new = run_starts(*sets)
         sums, left = np.zeros((3, int(new.sum()))), np.ones(int(new.sum()), bool)
         if time.size and (carried := risk.history.keep_with_events((risk, statistic), lambda: _carry(risk, term))):
-            step = np.searchsorted(carried[0], time[new]).clip(max=carried[0].size - 1)
-            sums, left = carried[1][:, step], carried[0][step] != time[new]
-        elif risk.history.events.count * risk.most_members > _MOST_SWEPT and not risk.history.is_growing:
+            cuts, at = carried[0], time[new]
+            step = np.searchsorted(cuts, at) + np.searchsorted(cuts, at, "right") - 1
+            sums, left = carried[1].take(step, axis=1, mode="clip"), (at < cuts[0]) | (at > cuts[-1])
+        elif risk.history.events.count * risk.most_members > _MOST_SWEPT:
             raise InputError(
-                f"std({statistic}) would visit over {_MOST_SWEPT:.0e} members of risk sets. Leave out std, or "
-                "standardise a count that does not decay."
+                f"std({statistic}) would visit over {_MOST_SWEPT:.0e} members of risk sets. Leave out std: only for "
+                "counts that do not decay, in a fit among all pairs, is it cheap."
             )
         if left.any():
             keys = list(zip(*(column[new][left].tolist() for column in sets), strict=True))
@@ -76,12 +78,17 @@ def _powers(values: Floats) -> Floats:
 
 
 def _carry(risk: RiskSet, term: Term) -> tuple[Floats, Floats] | None:
-    """Give the times of the events, and the sums of ``_powers`` over the risk set at each, if they can be carried."""
-    if risk.fixed_sender or not risk.is_complete or term.drifts or risk.history.is_growing:
+    """Give the times at which they may jump, and the sums of ``_powers`` over the risk set at and between those."""
+    history, log = risk.history, risk.history.events
+    if risk.fixed_sender or not risk.is_complete or term.drifts or history.is_growing:
         return None
-    times = distinct(risk.history.events.times_between(risk.start, risk.end))
+    start = risk.start if risk.start > -np.inf else min(log.time_of(0), risk.end)
+    end = risk.end if risk.end < np.inf else max(log.time_of(log.count - 1), start)
+    cuts = np.r_[start, end, log.times_between(start, end), history.entry, risk.nodes.exit]
+    cuts = np.r_[cuts, other_jumps(risk, [term], start, end)]
+    cuts = distinct(cuts[(start <= cuts) & (cuts <= end)])
     with suppress(TooManyChanges):
-        return (times, _carried_sums(risk, term, times)) if times.size else None
+        return cuts, _carried_sums(risk, term, np.r_[np.c_[cuts[:-1], cuts[:-1] + np.diff(cuts) / 2].ravel(), end])
     return None
 
 

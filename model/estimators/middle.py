@@ -38,11 +38,9 @@ def sampled_middle(
 ) -> Floats:
     """Estimate the variance of the score in the basis' coefficients, at ``table``. ``inverse`` is A^-1."""
     cache, design, size = likelihood.cache, likelihood.design, basis.size
-    multiples, rows, n_members = (
-        groupings.intersections,
-        _cell_rows(basis),
-        cache.shards.n_events * cache.shards.members,
-    )
+    dtype = np.float64 if size <= _EXACT_SQUARES else np.float32  # a sketch has far more noise than rounding adds
+    multiples, rows = groupings.intersections, _cell_rows(basis, dtype)
+    n_members = cache.shards.n_events * cache.shards.members
     share = min(1.0, work / (n_members * size))
     n_rows = max(
         size + 1, min(max(_FEWEST_ROWS, _CELLS // (size * (3 * len(multiples) + 1))), max(4 * n_members, 2**16))
@@ -60,9 +58,9 @@ def sampled_middle(
     lanes = min(cache.readers.workers, _MOST_LANES, len(cache.sizes))
 
     def lane(first: int) -> tuple[Floats, ...]:
-        totals = np.zeros((len(multiples), n_rows, size))
-        squares = np.zeros((len(multiples) + 1, size if size <= _EXACT_SQUARES else n_rows, size))
-        expected = np.zeros((len(multiples), n_rows, 1 + size))
+        totals = np.zeros((len(multiples), n_rows, size), dtype)
+        squares = np.zeros((len(multiples) + 1, size if size <= _EXACT_SQUARES else n_rows, size), dtype)
+        expected = np.zeros((len(multiples), n_rows, 1 + size), dtype)
         for number in range(first, len(cache.sizes), lanes):
             sets = EncodedSets(**{name: cache.device.get(array) for name, array in cache.read(number).items()})
             ids = cache.shards.read(cache.shards.groups[number], fields)
@@ -79,7 +77,7 @@ def sampled_middle(
                 rows, sets.positions, design.n_curves, sets.linear, chance, weight,
                 ids["event"], keys, n_keys, hubs, share, totals, squares, expected,
             )  # fmt: skip
-        return totals, squares, expected
+        return totals.astype(float), squares.astype(float), expected.astype(float)
 
     totals, squares, expected = (
         reduce(operator.iadd, parts) for parts in zip(*Threads(lanes).stream(lane, range(lanes)), strict=True)
@@ -90,7 +88,7 @@ def sampled_middle(
     return middle
 
 
-def _cell_rows(basis: Basis) -> CellRows:
+def _cell_rows(basis: Basis, dtype: type) -> CellRows:
     design = basis.design
     first, size, pieces = np.zeros(design.size, np.int64), np.zeros(design.size, np.int64), {}
     for part, span in zip(basis.parts, basis.spans, strict=True):
@@ -98,7 +96,7 @@ def _cell_rows(basis: Basis) -> CellRows:
             if (used := np.flatnonzero(row)).size:
                 pieces[cell] = row[used[0] : used[-1] + 1]
                 first[cell], size[cell] = span.start + used[0], pieces[cell].size
-    values = np.zeros((design.size, size.max()))
+    values = np.zeros((design.size, size.max()), dtype)
     for cell, piece in pieces.items():
         values[cell, : piece.size] = piece
     return CellRows(values, first, size)

@@ -1,4 +1,4 @@
-"""Add up the scores of sampled sets by group. ``sampled.py`` has the formula."""
+"""Add up the scores of sampled sets by group. ``middle.py`` has the formula."""
 
 from typing import Any, NamedTuple
 
@@ -34,8 +34,9 @@ def _is_drawn(hashed: Any, share: float) -> bool:
 
 @inline_kernel
 def _add(source: Floats, amount: float, out: Floats) -> None:
+    factor = out.dtype.type(amount)
     for k in range(out.size):
-        out[k] += amount * source[k]
+        out[k] += factor * source[k]
 
 
 @inline_kernel
@@ -109,10 +110,10 @@ def add_scores(
     """
     n_groupings, most_keys, n_members, n_events = keys.shape
     most = most_keys * n_members
-    x, mean = np.empty((n_members, totals.shape[2])), np.empty(totals.shape[2])
-    scores, mass = np.empty((most, mean.size)), np.empty(most)
-    # Of each group that the set has: its key, and its first member times `n_keys`, plus which of that member's it is.
-    key_of, leader = np.empty(most, np.int64), np.empty(most, np.int64)
+    x, mean = np.empty((n_members, totals.shape[2]), totals.dtype), np.empty(totals.shape[2], totals.dtype)
+    scores, mass = np.empty((most, mean.size), totals.dtype), np.empty(most)
+    # Of each group that the set has: its key; where it is first met, among the members' keys; and its weight.
+    key_of, leader, worth = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most)
     # An open-addressed table from keys to those groups, whose slots are free unless they have the present stamp.
     group_in, stamps, stamp = np.empty(4 * most, np.int64), np.zeros(4 * most, np.int64), 0
     for event in range(n_events):
@@ -151,13 +152,15 @@ def add_scores(
                     slot = (slot + 1) % stamps.size
                 if stamps[slot] != stamp:
                     stamps[slot], group_in[slot], leader[n_groups], mass[n_groups] = stamp, n_groups, place, 0.0
-                    scores[n_groups], key_of[n_groups] = 0, key
+                    key_of[n_groups], worth[n_groups] = key, weight[event] * _weight_of(key, hubs[g], share, is_drawn)
+                    if worth[n_groups] != 0:
+                        scores[n_groups] = 0
                     n_groups += 1
-                mass[group_in[slot]] += own
-                _add(x[member], own, scores[group_in[slot]])
+                if worth[group_in[slot]] != 0:
+                    mass[group_in[slot]] += own
+                    _add(x[member], own, scores[group_in[slot]])
             for group in range(n_groups):
-                key = key_of[group]
-                amount = weight[event] * _weight_of(key, hubs[g], share, is_drawn)
+                key, amount = key_of[group], worth[group]
                 if amount != 0:
                     hashed = _hash(_hash(key))
                     row = (

@@ -121,6 +121,7 @@ class World:
         return {
             "inertia": lambda: count(t, q, s, r),
             "inertia(window=3)": lambda: count(t, q, s, r, window=3),
+            "inertia(window=2.75)": lambda: count(t, q, s, r, window=2.75),
             "inertia(same_type=true)": lambda: count(t, q, s, r, k),
             "reciprocity": lambda: count(t, q, r, s),
             "sender_outdegree": lambda: count(t, q, s),

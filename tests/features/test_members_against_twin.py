@@ -71,6 +71,15 @@ def test_the_exact_fit_and_its_ranks_equal_brute_force(name):
     assert_allclose(np.sort(found.deviance), np.sort(-2 * log_chance), atol=1e-8)
 
 
+@pytest.mark.parametrize("name", ["typed", "undirected", "senders"])
+def test_aalens_steps_equal_brute_force(name):
+    result, world = fit(name, kind="aalen"), world_of(name)
+    names, tied = result.model.names[1:], {}
+    for time, x, (case,) in world.groups(names):
+        tied.setdefault(time, (time, x, []))[2].append(case)
+    assert_allclose(result.model.increments, exact_twin.aalen(tied.values())[0], atol=1e-8)
+
+
 def members_of(world, rows):
     def split(name):
         return name.split(" / ") if " / " in name else (None, name)

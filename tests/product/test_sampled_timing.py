@@ -47,11 +47,14 @@ def test_a_quiet_end_of_the_period_counts_though_the_first_pilot_ends_before_it(
 
 def test_uniform_controls_cover_the_period_evenly_and_have_the_statistics_of_their_own_times():
     world = World({}, n_events=200)
-    terms, keys = ["inertia(window=3)", "shift(AB-BA)"], {"proposal": "uniform", "controls": 30, "start": -6, "end": 40}
+    terms, keys = (
+        ["std(inertia(window=2.75))", "std(sender.x)", "shift(AB-BA)"],
+        {"proposal": "uniform", "controls": 30, "start": -6, "end": 40},
+    )
     rows = exported(Study.from_tables(terms=terms, kind="linear", **world.tables() | TIMING, **keys)).query("case == 0")
     members = [(t, None, s, r, None) for t, s, r in zip(rows.time, rows.sender, rows.receiver, strict=True)][:400]
     assert all(member in world.set_of(member) for member in members)
-    assert_allclose(rows[terms][:400], world.design(terms, members))
+    assert_allclose(rows[terms][:400], world.design(terms, members), atol=1e-9)
     sizes = np.array([len(world.risk_set(t, None)) for t in np.arange(-6, 40, 0.5) + 0.25]).reshape(-1, 4).sum(axis=1)
     assert_allclose(np.histogram(rows.time, 23, (-6, 40))[0], sizes / sizes.sum() * len(rows), rtol=0.25)
 
