@@ -13,12 +13,12 @@ from remscale.data_specs.errors import InputError
 from remscale.data_specs.formula import GROUP, NO_GROUP, matched_on
 from remscale.data_specs.limits import MAX_GROUPS
 from remscale.data_specs.manifests import Column
-from remscale.features.arrays import Flags, Floats, Values, just_after
+from remscale.features.arrays import Flags, Floats, Values, distinct, just_after, pair_code
 from remscale.features.calendar import years_of
 from remscale.features.history.events import Rows
 from remscale.features.risk_sets.cases import Cases
 from remscale.features.risk_sets.kinds import RiskSet
-from remscale.features.terms.attributes import NodeAttribute, joint_codes, number_values
+from remscale.features.terms.attributes import NodeAttribute, number_values
 
 
 class EventGroups:
@@ -81,8 +81,10 @@ class EventGroups:
         return [levels[int(value)] if levels else f"{value:.15g}" for value in self._known.tolist()]
 
     def _is_of_sequences(self) -> bool:
-        """Tell whether all nodes of a sequence have one value of the attribute."""
+        """Tell whether all nodes of a sequence, at this end, have one value of the attribute."""
         sequences, attribute = self._risk.history.sequences, self._attribute
         if sequences is None or attribute.node.size or (self._side == "receiver" and not self._risk.has_receivers):
             return False
-        return bool(joint_codes([sequences, number_values(attribute.initial) + 1]).max() == sequences.max())
+        nodes = self._risk.nodes.sends if self._side == "sender" else self._risk.nodes.receives
+        both = pair_code(sequences[nodes], number_values(attribute.initial[nodes]) + 1)
+        return distinct(both).size == distinct(sequences[nodes]).size

@@ -193,6 +193,15 @@ def test_predictions_have_types_and_stay_in_their_sequence():
     assert fit("sequences", kind="cox").predict("y / n0", k=99).receiver.str.startswith("y / ").sum() == 5
 
 
+def test_each_sequence_can_have_effects_of_its_own_which_are_those_of_its_own_fit():
+    tables = world_of("everyone").tables() | {"terms": ["inertia", "shift(A0-XA)"]}
+    joint = remscale.fit(kind="linear", by="sender.part", **tables).coefficients().query("group == 'y'")
+    alone = {name: tables[name].query("part == 'y'").drop(columns="part") for name in ("events", "nodes")}
+    assert_allclose(
+        joint.estimate, remscale.fit(kind="cox", **tables | alone | {"sequence": None}).model.estimate, rtol=1e-5
+    )
+
+
 def test_a_pairs_attribute_has_no_direction_in_an_undirected_network():
     tables, pairs = (
         world_of("undirected").tables(),

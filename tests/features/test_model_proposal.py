@@ -67,10 +67,10 @@ def test_each_component_draws_each_pair_as_often_as_it_says(network):
     freeze, reached = Freeze(risk, TermColumns(TERMS, risk.history), design, members.time[0] - 5), 0
     for name in design.sampling.shares:
         mixture = Mixture(freeze, {name: 1.0})
-        drawn = mixture.draw(0, np.arange(n), np.zeros(n, int), members.take(np.zeros(n, int)))
-        codes = pair_code(*drawn[:2])
+        drawn, _, at_risk = mixture.draw(0, np.arange(n), np.zeros(n, int), members.take(np.zeros(n, int)))
+        codes = pair_code(*drawn[:2])[at_risk]
         counts = (codes[:, None] == pair_code(*members[:2])).sum(axis=0)
-        assert counts.sum() == risk.holds(drawn).sum(), name
+        assert counts.sum() == at_risk.sum(), name
         expected = n * mixture.chances(members)[0]
         assert np.all(abs(counts - expected) <= 5 * np.sqrt(expected)), name
         reached += counts.any()
@@ -89,7 +89,7 @@ def test_offsets_make_the_likelihood_exact_for_a_rate_that_the_pilot_does_not_kn
     )
     design = replace(design, sampling=replace(design.sampling, controls=controls, candidates=candidates))
     proposal = proposal_for(risk, TERMS, design)
-    sets = join_batches(cases, proposal.draw(cases), fixed_sender=False)
+    sets = join_batches(cases, proposal.draw(cases), risk)
     x = effect[sets.sender, sets.receiver]
     weight = np.where(np.arange(1 + controls)[:, None] < sets.n_members, np.exp(x + sets.offset), 0)
     # Scores for the rate's own effect and for the offset have mean zero, and so has the error of Breslow's increment,
@@ -109,7 +109,7 @@ def test_members_are_at_risk_with_the_twins_values_however_they_are_batched(netw
     cases = Cases.join(iter_cases(risk))
 
     def draw():
-        return join_batches(cases, proposal_for(risk, TERMS, design).draw(cases), fixed_sender=False)
+        return join_batches(cases, proposal_for(risk, TERMS, design).draw(cases), risk)
 
     sets = draw()
     monkeypatch.setattr(from_model, "BATCH_MEMBERS", 40)

@@ -93,10 +93,10 @@ def test_cases_members_and_sizes_are_those_of_the_definition(network, proposal):
         sampling = replace(sampling, candidates=6, block_events=64, shares=shares)
     cases = Cases.join(iter_cases(risk))
     drawn = proposal_for(risk, TERMS, SamplingDesign(sampling=sampling)).draw(cases)
-    sets = join_batches(cases, drawn, fixed_sender=False)
+    sets = join_batches(cases, drawn, risk)
     assert len(expected) == cases.time.size > 20
     for i, (t, case, members) in enumerate(expected):
-        pairs = list(zip(number[sets.sender[:, i]], number[sets.receiver[:, i]], strict=True))
+        pairs = list(zip(*np.broadcast_arrays(number[sets.sender[:, i]], number[sets.receiver[:, i]]), strict=True))
         assert (cases.time[i], pairs[0], sets.risk_set_size[i]) == (t, case, len(members))
         assert set(pairs) <= set(members)
         assert proposal == "model" or len(set(pairs)) == min(len(members), len(pairs))
@@ -111,9 +111,9 @@ def test_the_mixture_draws_within_a_stratum_as_often_as_it_says(network):
     freeze, cases = Freeze(risk, TermColumns(TERMS, risk.history), design, t - 1), members.take(np.zeros(n, int))
     for name in freeze.components():
         mixture = Mixture(freeze, {name: 1.0})
-        drawn = mixture.draw(0, np.arange(n), np.zeros(n, int), cases)
-        counts = (pair_code(*drawn[:2])[:, None] == pair_code(*members[:2])).sum(axis=0)
-        assert counts.sum() == (risk.holds(drawn) & risk.matches(drawn, cases)).sum(), name
+        drawn, _, at_risk = mixture.draw(0, np.arange(n), np.zeros(n, int), cases)
+        counts = (pair_code(*drawn[:2])[at_risk, None] == pair_code(*members[:2])).sum(axis=0)
+        assert counts.sum() == at_risk.sum(), name
         chances = n * mixture.chances(members)[0]
         assert np.all(abs(counts - chances) <= 5 * np.sqrt(chances)), name
 

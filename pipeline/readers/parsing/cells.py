@@ -58,7 +58,15 @@ class Cells:
         )
         # Each column is queried in turn, and a view would test all the others for emptiness each time.
         self._kind = "TABLE" if len(self.names) > _WIDE else "VIEW"
-        database.run(f"CREATE TEMP {self._kind} cells AS FROM ({rows}) WHERE {filled}")
+        self._query, self._n_derived = f"FROM ({rows}) WHERE {filled}", 0
+        database.run(f"CREATE TEMP {self._kind} cells AS {self._query}")
+
+    def derive(self, sql: str) -> str:
+        """Add a column, and name it. A macro copies its argument many times, so a long one takes seconds to plan."""
+        self._n_derived += 1
+        self._query = f"SELECT *, {sql} AS derived{self._n_derived} FROM ({self._query})"
+        self.database.run(f"CREATE OR REPLACE TEMP {self._kind} cells AS {self._query}")
+        return f"derived{self._n_derived}"
 
     def close(self) -> None:
         self.database.run(f"DROP {self._kind} IF EXISTS cells")

@@ -95,7 +95,7 @@ def refuse_commented_rows(cells: Cells, *columns: str) -> None:
 def read_ids(cells: Cells, *roles: str) -> list[str]:
     columns = [required_column(cells, role) for role in roles]
     refuse_commented_rows(cells, *columns)
-    return [in_sequence(cells, read_id(cells, column)) for column in columns]
+    return [read_node(cells, column) for column in columns]
 
 
 def read_sequence(cells: Cells) -> str | None:
@@ -107,16 +107,21 @@ def read_sequence(cells: Cells) -> str | None:
             f"no column is named {name!r}. With `sequence`, every table that has ids says which sequence each row is "
             "of. A node that is in several has a row for each."
         )
-    label = cells.label(column)
+    label = cells.derive(cells.label(column))
     cells.refuse(column, f"({label}) IS NULL", "names no sequence", "Fill it in.")
     cells.refuse(column, f"contains({label} || ' ', '{IN_SEQUENCE}')", f"has {IN_SEQUENCE!r} in it", "Rename it.")
     return label
 
 
-def in_sequence(cells: Cells, raw: str) -> str:
-    """Put the row's sequence before an id, so that no two sequences share a node."""
-    sequence = read_sequence(cells)
-    return f"({sequence}) || '{IN_SEQUENCE}' || nullif(tidy_id({raw}), '')" if sequence else raw
+def read_node(cells: Cells, column: str) -> str:
+    """Read a column of ids as ``read_id`` does, each in its row's sequence if there are several."""
+    raw, sequence = read_id(cells, column), read_sequence(cells)
+    return cells.derive(in_sequence(sequence, raw)) if sequence else raw
+
+
+def in_sequence(sequence: str, raw: str) -> str:
+    """Put a sequence before an id, so that no two sequences share a node."""
+    return f"{sequence} || '{IN_SEQUENCE}' || nullif(tidy_id({raw}), '')"
 
 
 def refuse_column(cells: Cells, role: str, reason: str) -> None:

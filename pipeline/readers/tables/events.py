@@ -10,6 +10,7 @@ from remscale.pipeline.readers.parsing.columns import (
     in_sequence,
     optional_column,
     read_id,
+    read_node,
     read_sequence,
     receiver_key_sql,
     refuse_column,
@@ -37,11 +38,11 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
         ends += map(cells.require, cells.spelling.names_of("receiver")[1:])
         refuse_commented_rows(cells, *ends)
         refuse_listed_senders(cells, ends[0])
-        sender, rows = in_sequence(cells, read_id(cells, ends[0])), "cells"
-        reasons, extra = {"filtered": rejected_sql(cells)}, {}
+        sender, rows = read_node(cells, ends[0]), "cells"
+        reasons, extra, sequence = {"filtered": rejected_sql(cells)}, {}, read_sequence(cells)
         if data.ordered:
             refuse_column(cells, "time", "ordered = true numbers the events by their rows")
-            place = f"row_number() OVER (PARTITION BY {read_sequence(cells) or 'NULL'} ORDER BY line)"
+            place = f"row_number() OVER (PARTITION BY {sequence or 'NULL'} ORDER BY line)"
             rows, extra["time"] = f"(SELECT *, {place}::DOUBLE AS place FROM cells)", "place"
             cells.findings.dated = False
         # Citations need no time, so a study's name for it may be meant for the nodes alone.
@@ -73,8 +74,11 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
             extra["cluster"] = f"coalesce(plain_key({cells.label(column)}), xor(sender_key, -1))"
         receiver = "recipient" if listed else read_id(cells, ends[1])
         if data.everyone is not None:
-            receiver = f"coalesce(nullif(tidy_id({receiver}), ''), {database.bind(data.everyone)})"
-        keyed = _keyed(cells, rows, sender, in_sequence(cells, receiver))
+            addressed = f"coalesce(nullif(tidy_id({receiver}), ''), {database.bind(data.everyone)})"
+            rows, receiver = f"(SELECT *, {addressed} AS addressed FROM {rows})", "addressed"
+        if sequence:
+            rows, receiver = f"(SELECT *, {in_sequence(sequence, receiver)} AS placed FROM {rows})", "placed"
+        keyed = _keyed(cells, rows, sender, receiver)
         yield Staged({"events": events_sql(keyed, reasons, extra)}, cells.findings)
 
 
