@@ -8,7 +8,7 @@ from remscale.features.arrays import Floats
 from remscale.model.design.cells import CURVE_KNOTS
 from remscale.model.design.table import Design
 from remscale.model.estimators.basis import Basis, spline_basis
-from remscale.model.estimators.information import cell_information, information_matrix
+from remscale.model.estimators.information import cell_information, information_matrix, sampling_rates
 from remscale.model.estimators.middle import FULL_WORK, sampled_middle
 from remscale.model.estimators.penalised import Solution, draw_pairs, maximise_penalised
 from remscale.model.estimators.smoothing import Prior
@@ -40,7 +40,11 @@ def fit_spline(problem: SampledProblem, start: Floats | None = None) -> tuple[So
         table, priors = rough.table, _with_dispersion(problem, rough, share) or rough.priors
         expected = cell_information(design, rough.pairs) / share
     pairs = draw_pairs(likelihood, table, expected)
-    screened, notes = _screen(basis, pairs)
+    telling = pairs
+    if not information_matrix(_named(basis), pairs, 0).diagonal().all():
+        # Offsets can make a rare and strong effect's members so unlikely, at the start, that no pair has one.
+        telling = likelihood.pairs_without_offsets(sampling_rates(design, expected))
+    screened, notes = _screen(basis, telling)
     priors = priors if screened.size == basis.size else None
     solution = maximise_penalised(likelihood, screened, screened.project(table, totals), pairs, priors)
     # A curve that traces single nodes leaves them no residuals, so a large dispersion is measured again without that.
@@ -102,11 +106,14 @@ def _steadied(basis: Basis) -> Basis:
     )
 
 
+def _named(basis: Basis) -> Basis:
+    return basis.keeping(lambda part, column: column in part.names)
+
+
 def _screen(basis: Basis, pairs: MemberPairs) -> tuple[Basis, list[str]]:
     """Refuse slopes that the data cannot determine, and drop such levels."""
-    named = basis.keeping(lambda part, column: column in part.names)
     names = [name for part in basis.parts for name in part.names.values()]
-    information = information_matrix(named, pairs, 0)
+    information = information_matrix(_named(basis), pairs, 0)
     optional = {name for part in basis.parts for name in part.effect.product.optional_names}
     kept, notes = screen_terms(information, names, optional)
     information, left = information[np.ix_(kept, kept)], np.array(names)[kept]

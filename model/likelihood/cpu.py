@@ -106,6 +106,16 @@ class Likelihood:
         """Draw pairs from all events."""
         return join_pairs(self.each("Fitting", lambda sets, number: self._draw(sets, number, table, sampling_rate)))
 
+    def pairs_without_offsets(self, sampling_rate: Floats) -> MemberPairs:
+        """Draw pairs as if all members of a set were equally likely. They show which terms vary within sets."""
+
+        def draw(number: int) -> MemberPairs:
+            sets = EncodedSets(**{name: self.cache.device.get(x) for name, x in self.cache.read(number).items()})
+            even = sets._replace(offset=np.where(np.isfinite(sets.offset), 0.0, -np.inf))
+            return self._draw(even, number, np.zeros(self.design.size), sampling_rate)
+
+        return join_pairs(self.cache.readers.stream(draw, [number for part in self.parts for number in part]))
+
     def _draw(self, sets: EncodedSets, number: int, table: Floats, sampling_rate: Floats) -> MemberPairs:
         weight = 1.0 if self.weights is None else self.weights[sets.cluster].astype(np.float64)
         return draw_member_pairs(self.design, sets, table, sampling_rate, weight, self._generator(number))

@@ -9,7 +9,7 @@ from studies import exported, messages, needs_real_data
 
 import remscale
 from benchmarks import real_data
-from benchmarks.butts import TRUTH, draw_stream
+from benchmarks.butts import TRUTH, draw_stream, write_messages
 from remscale import InputError, Study
 
 TIMING = {"network": "repeated", "likelihood": "timing"}
@@ -87,3 +87,14 @@ def test_what_a_sampled_timing_fit_cannot_give_is_refused():
     for ask in (result.check, lambda: remscale.compare([result, result])):
         with pytest.raises(InputError, match='kind = "cox"'):
             ask()
+
+
+@pytest.mark.parametrize("likelihood", ["order", "timing"])
+def test_a_rare_and_very_strong_effect_is_found_beside_a_curve(tmp_path, likelihood):
+    write_messages(tmp_path / "log.parquet", 1500, 50_000)
+    keys = TIMING | {"likelihood": likelihood, "nodes": pd.DataFrame({"id": range(50_000)})}
+    terms = ["shift(AB-BA)", "any(reciprocity)", "sender_outdegree"]
+    found = remscale.fit(tmp_path / "log.parquet", terms, kind="spline", controls=4, candidates=8, **keys)
+    exact = remscale.fit(tmp_path / "log.parquet", terms[:2], kind="cox", cluster="none", **keys).coefficients()
+    assert found.summary()["gap"] is not None and exact.estimate.iloc[-2:].sum() > 17
+    assert found.coefficients().estimate.iloc[-2:].sum() == pytest.approx(exact.estimate.iloc[-2:].sum(), abs=0.7)
