@@ -10,7 +10,6 @@ simulation   The time to draw an event, among ever more nodes; and refits of sim
 import argparse
 import tempfile
 import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -88,13 +87,15 @@ def sampled(root: Path, size: int) -> None:
     keys = {"events": messages("irvine"), "terms": terms, "network": "repeated", "likelihood": "timing", "out": root}
     exact = remscale.fit(kind="cox", **keys).coefficients().set_index("term")
     for more in ({"seed": 0}, {"seed": 1}, {"seed": 2}, {"controls": 1}, {"proposal": "uniform"}):
-        with suppress(remscale.InputError):
+        try:
             rows = remscale.fit(kind="linear", **keys, **more).coefficients().set_index("term")
             gap, errors = (
                 abs(rows.estimate - exact.estimate) / exact.estimate.abs().clip(lower=1),
                 rows.cluster_se / exact.cluster_se,
             )
             found[str(more)] = {"largest gap": gap.max(), "least error ratio": errors.min(), "greatest": errors.max()}
+        except remscale.InputError as error:
+            print(more, error)
     print(pd.DataFrame(found).T.round(3))
 
 
@@ -159,7 +160,7 @@ def simulation(root: Path, size: int) -> None:
         keys = {"nodes": pd.DataFrame({"id": range(n_nodes)}), "terms": terms, "kind": "cox", "network": "repeated"}
         result = remscale.fit(root / "log.parquet", **keys)
         setup, start = measure.seconds_of(partial(result.simulate, 1)), time.perf_counter()
-        drawn = result.simulate().events.drop(columns="replicate")
+        drawn = result.simulate(seed=n_nodes).events.drop(columns="replicate")
         each = (time.perf_counter() - start - setup) / len(drawn)
         first, again = result.coefficients(), remscale.fit(drawn, **keys).coefficients()
         errors = ((again.estimate - first.estimate) / again.se).round(1).tolist()

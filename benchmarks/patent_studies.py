@@ -80,7 +80,8 @@ def level(root: Path, n_sets: int) -> None:
         for seed in range(100, 100 + n_sets):
             # With so many patents few draws are duplicates, which would make the groups differ.
             folder = remscale.synth(root / "level", 8000, seed, patents=30_000, vectors=True, quality=quality).parent
-            tests.append({k: own["p"] for k, own in _fit(folder, kind="spline", **keys).summary()["equality"].items()})
+            found = _fit(folder, kind="spline", candidates=32, **keys).summary()["equality"]
+            tests.append({term: own["p"] for term, own in found.items()})
         rejected = 100 * (pd.DataFrame(tests) < 0.05).mean()
         print(
             f"{name}: {rejected.mean():.1f}% of {len(rejected) * n_sets} tests; {rejected.round().to_dict()}",
