@@ -39,7 +39,7 @@ class Simulation:
 
     def plot(self) -> "Figure":
         """Draw the degrees, repetition, reciprocation and closure of each replicate, and of the observed events."""
-        from remscale.model.plots.simulation import draw_simulation
+        from remscale.model.simulation.figure import draw_simulation
 
         return draw_simulation(self._observed, self._simulated)
 

@@ -96,7 +96,7 @@ def _cell_rows(basis: Basis, dtype: type) -> CellRows:
             if (used := np.flatnonzero(row)).size:
                 pieces[cell] = row[used[0] : used[-1] + 1]
                 first[cell], size[cell] = span.start + used[0], pieces[cell].size
-    values = np.zeros((design.size, size.max()), dtype)
+    values: Floats = np.zeros((design.size, size.max()), dtype)
     for cell, piece in pieces.items():
         values[cell, : piece.size] = piece
     return CellRows(values, first, size)

@@ -159,7 +159,7 @@ class Features(Stage):
             "[model] cluster": digest(model.cluster_attributes),
             "[model] by": digest(model.by),
             "[model] breaks": digest(model.breaks),
-            "[model] likelihood": digest(model.samples_times),
+            "[model] likelihood": digest("timing" if model.samples_times else "order"),
             PILOT_INPUT: digest(from_model and [model.terms, model.kind == "linear", sample.controls]),
         }
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from remscale.model.fit import Fit
 
 _ROWS, _NOTES = "the rows set aside", "the notes on the data"  # inputs of a fit's summary, and not of its estimates
+_COLUMN_KEYS = "name", "statistic", "unit", "levels", "role"
 
 
 class _Modelling(Stage):
@@ -53,7 +53,9 @@ class Fitting(_Modelling):
         if self.runs_terms(context):
             return FEATURES.stage_inputs(context) | _account_inputs(context)
         shards = context.shards.manifest
-        content = digest(shards.shards, list(map(asdict, shards.columns)), shards.history_only)
+        # A column is spelt as in the fits of remscale 0.1, which must still match. Its name gives its other fields.
+        columns = [{key: getattr(own, key) for key in _COLUMN_KEYS} for own in shards.columns]
+        content = digest(shards.shards, columns, shards.history_only)
         return {"the shards": content} | _account_inputs(context)
 
     def run(self, context: Context, folder: Folder, key: str) -> Snapshot:

@@ -73,7 +73,9 @@ def test_the_exact_fit_and_its_ranks_equal_brute_force(name):
 
 @pytest.mark.parametrize("name", ["typed", "undirected", "senders"])
 def test_aalens_steps_equal_brute_force(name):
-    result, world = fit(name, kind="aalen"), world_of(name)
+    # Beside the intercept, a term and its std are collinear at every time.
+    world, terms = world_of(name), [term for term in STUDIES[name][1] if not term.startswith("std")]
+    result = remscale.fit(terms=terms, kind="aalen", **world.tables())
     names, tied = result.model.names[1:], {}
     for time, x, (case,) in world.groups(names):
         tied.setdefault(time, (time, x, []))[2].append(case)

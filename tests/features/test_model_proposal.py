@@ -14,7 +14,7 @@ from remscale.features.candidates import Candidates
 from remscale.features.history.history import History
 from remscale.features.opening import risk_set_of
 from remscale.features.risk_sets.cases import Cases, iter_cases
-from remscale.features.sampling import from_model
+from remscale.features.sampling import proposals
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.sampling.mixture import Freeze, Mixture
 from remscale.features.sampling.proposals import proposal_for
@@ -84,9 +84,8 @@ def test_offsets_make_the_likelihood_exact_for_a_rate_that_the_pilot_does_not_kn
     effect = rng.normal(size=(stream.n, stream.n))
     rates = np.exp(effect[members.sender, members.receiver])
     chosen = np.sort(rng.choice(rates.size, n, p=rates / rates.sum()))
-    cases = Cases(
-        np.arange(n), members.time[chosen], members.sender[chosen], members.receiver[chosen], np.zeros(n, int)
-    )
+    none = np.zeros(n, int)
+    cases = Cases(np.arange(n), members.time[chosen], members.sender[chosen], members.receiver[chosen], none, none)
     design = replace(design, sampling=replace(design.sampling, controls=controls, candidates=candidates))
     proposal = proposal_for(risk, TERMS, design)
     sets = join_batches(cases, proposal.draw(cases), risk)
@@ -112,11 +111,14 @@ def test_members_are_at_risk_with_the_twins_values_however_they_are_batched(netw
         return join_batches(cases, proposal_for(risk, TERMS, design).draw(cases), risk)
 
     sets = draw()
-    monkeypatch.setattr(from_model, "BATCH_MEMBERS", 40)
+    monkeypatch.setattr(proposals, "BATCH_MEMBERS", 40)
+    monkeypatch.setattr("remscale.features.sampling.mixture.BATCH_MEMBERS", 40)
     again = draw()
-    assert_array_equal([sets.sender, sets.receiver, sets.offset], [again.sender, again.receiver, again.offset])
+    for name in ("sender", "receiver", "offset"):
+        assert_array_equal(getattr(sets, name), getattr(again, name))
+    senders = np.broadcast_to(sets.sender, sets.receiver.shape)
     for i, t in enumerate(cases.time):
-        pairs = list(zip(number[sets.sender[:, i]], number[sets.receiver[:, i]], strict=True))
+        pairs = list(zip(number[senders[:, i]], number[sets.receiver[:, i]], strict=True))
         assert (t, *pairs[0]) == stream.modelled()[i] and set(pairs) <= set(stream.risk_set(pairs[0][0], t))
         for name in TERMS:
             assert_allclose(sets.values[name][:, i], [stream.value(name, *pair, t) for pair in pairs], atol=0.02)

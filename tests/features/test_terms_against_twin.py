@@ -55,6 +55,7 @@ def test_the_twin_covers_every_built_in_term():
     # These have their twins in test_people_and_publications.py.
     covered += ["same_assignee", "shared_inventor", "same_country", "same_state", "distance_km"]
     covered += [*butts_twin.TERMS, "hour", "weekday"]  # the last two in test_checks.py
+    covered += ["type", "degree", "shared_partners", "std"]  # in test_members_against_twin.py
     built_in = [name for name, entry in TERMS.items() if entry.make.__module__.startswith("remscale.")]
     assert [name for name in built_in if not any(term.startswith(name) for term in covered)] == []
 

@@ -115,8 +115,8 @@ def test_the_calendar_is_that_of_the_time_zone_and_its_rates_are_events_over_exp
         fitted = [found["intercept"] + found.get(f"{term}[{level}]", 0) for level in rates.index]
         assert_allclose(fitted, np.log(rates), atol=1e-6)
     study = Study.from_tables(events, network="repeated", terms=["hour(harmonics=2)"], proposal="uniform", **keys)
-    waves = exported(study).query("case == 1").sort_values("time")["hour(harmonics=2)[cos 2]"]
-    assert_allclose(waves, np.cos(4 * np.pi * (times.hour + 0.5) / 24), atol=1e-12)
+    hours = exported(study).query("case == 1").sort_values("time")["hour(harmonics=2)"]
+    assert_allclose(hours, times.hour + 0.5)
 
 
 @pytest.mark.parametrize("kind", ["linear", "spline"])
@@ -143,7 +143,7 @@ def test_a_changed_table_of_globals_is_fitted_afresh(tmp_path):
 @pytest.mark.parametrize(
     ("terms", "keys", "message"),
     [
-        (REPLY, {"kind": "linear", "likelihood": "timing"}, 'needs kind = "cox"'),
+        (REPLY, {"kind": "aalen", "likelihood": "timing"}, "does not go with"),
         (REPLY, {"receiver_choice": True, "likelihood": "timing"}, "does not go with"),
         (REPLY, {"ties": "efron", "likelihood": "timing"}, "would do nothing"),
         (REPLY, {"drift": "hold"}, "would do nothing"),

@@ -33,11 +33,11 @@ def test_linear_groups_equal_separate_fits_and_their_test_is_walds():
 def test_curves_differ_where_the_data_does_and_are_saved_scored_and_reported(tmp_path):
     rng = np.random.default_rng(1)
     early = pd.DataFrame(
-        {"sender": rng.integers(1, 13, 500), "receiver": rng.integers(1, 13, 500), "time": range(-500, 0)}
+        {"sender": rng.integers(1, 13, 900), "receiver": rng.integers(1, 13, 900), "time": range(-900, 0)}
     )
-    log, terms = pd.concat([early, messages(500)]), ["reciprocity(window=60)", "time_since_received", "receiver.team"]
+    log, terms = pd.concat([early, messages(900)]), ["reciprocity(window=60)", "time_since_received", "receiver.team"]
     log.loc[log.time >= 0, "receiver"] = np.where(
-        rng.random(500) < 0.5, log.receiver.shift(1).iloc[500:], log.receiver.iloc[500:]
+        rng.random(900) < 0.5, log.receiver.shift(1).iloc[900:], log.receiver.iloc[900:]
     )
     result = remscale.fit(log, terms, by="period", breaks=[0], out=tmp_path, **KEYS)
     effects = result.effects()
