@@ -138,10 +138,8 @@ def _groupings(shards: Shards, settings: Model, survey: Survey) -> Groupings | N
     if asked == ("none",):
         if not (sampling and sampling.shared):
             return None
-        has_receivers = (survey.identities.receiver >= 0).all()
-        asked = (
-            "pair" if has_receivers else "sender",
-        )  # events that share a pool are correlated through its pairs, however right the model is
+        # Events that share a pool are correlated through its members, however right the model is.
+        asked = ("pair" if (survey.identities.receiver >= 0).all() else "sender",)
     groups = shards.node_groups(settings.cluster_attributes)
     return choose_groupings(
         asked, survey.identities, groups, reversible=shards.manifest.reversible, directed=shards.manifest.directed

@@ -114,6 +114,12 @@ class History:
 
         return self.keep("sequences", number) if self.facts.has_sequences else None
 
+    @property
+    def sequence_numbers(self) -> Nodes:
+        """The same, with all nodes in sequence 0 if there is only one."""
+        sequences = self.sequences
+        return self.keep("one sequence", lambda: np.zeros(self.n_nodes, np.int32)) if sequences is None else sequences
+
     def node_array(self, name: str) -> Values:
         """Read a numeric attribute, by node number."""
         return self.nodes.array(name)

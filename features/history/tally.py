@@ -81,9 +81,7 @@ class Tally:
         self._starts = [partition.start for partition in history.events.partitions]
         # A refresh nearly always begins in the last partition.
         self._save_at = bisect_right(self._starts, self._starts[-1] - lag) - 1
-        self._group = _NO_NODES
-        if side == "all":
-            self._group = np.zeros(history.n_nodes, np.int32) if history.sequences is None else history.sequences
+        self._group = history.sequence_numbers if side == "all" else _NO_NODES
         self._now = np.inf
         self._chunk = self._row = 0
 

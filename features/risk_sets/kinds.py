@@ -186,6 +186,10 @@ class RiskSet:
         """Give the pairs that can be in one risk set one number. None: all can."""
         if not self.is_matched:
             return sender if self.fixed_sender else None
+        return self.set_numbers(sender, receiver)
+
+    def set_numbers(self, sender: Nodes, receiver: Nodes) -> Ints:
+        """Number some events, so that those of one time have equal numbers just if they share a risk set."""
         return pair_code(
             sender if self.fixed_sender else self.strata[0].number(sender), self.strata[1].number(receiver)
         )

@@ -139,8 +139,7 @@ class Share:
     def _n_partners(self, node: Nodes, time: Floats) -> Ints:
         from remscale.features.grouping import count_below, group_by
 
-        history = self._history
-        sequence = np.zeros(history.n_nodes, np.int32) if history.sequences is None else history.sequences
+        history, sequence = self._history, self._history.sequence_numbers
 
         def arrange() -> tuple[Ints, Floats]:
             rows = history.node_array("mode") & RECEIVES > 0 if history.facts.two_mode else slice(None)

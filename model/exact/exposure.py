@@ -36,8 +36,7 @@ class Exposure(NamedTuple):
         history, (start, end) = risk.history, observed_period(risk, cases.time[0], cases.time[-1])
         shared = distinct(other_jumps(risk, terms, start, end))
         events = history.events.numbered(*map(history.events.count_before, (start, just_after(end))))
-        sequence, everyone = np.zeros(history.n_nodes, np.int32), np.arange(history.n_nodes)
-        sequence = sequence if history.sequences is None else history.sequences
+        sequence, everyone = history.sequence_numbers, np.arange(history.n_nodes)
 
         def by_sequence(node: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
             offsets, order = group_by(sequence[node], int(sequence.max()) + 1)

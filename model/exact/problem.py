@@ -52,8 +52,7 @@ class ExactProblem:
         )
         cases = all_cases(risk, MAX_EVENTS / max(1, len(design.names) / 10), too_many)
         if risk.is_matched:  # events that share a risk set must be consecutive
-            sender = cases.sender if risk.fixed_sender else risk.strata[0].number(cases.sender)
-            cases = cases.take(np.lexsort((risk.strata[1].number(cases.receiver), sender, cases.time)))
+            cases = cases.take(np.lexsort((risk.set_numbers(cases.sender, cases.receiver), cases.time)))
         self.cases, self.ties = cases, settings.ties
         if self.ties == "efron" and np.unique(np.c_[*cases.candidates, cases.type], axis=0).shape[0] < cases.time.size:
             raise InputError(

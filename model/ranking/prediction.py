@@ -83,8 +83,7 @@ def predict(
     found = {}
     for row in np.argsort(steps, kind="stable").tolist():
         best, scores, log_total = np.empty(0, np.int64), np.empty(0), -np.inf
-        sequence = 0 if history.sequences is None else history.sequences[nodes[row]]
-        for block in sets.blocks(steps[row], nodes[row], (0, sequence)):
+        for block in sets.blocks(steps[row], nodes[row], (0, history.sequence_numbers[nodes[row]])):
             score = np.where(block.allowed, scorer(terms, block.statistics, times[row]), -np.inf)
             top = max(score.max(), -1e300)
             with np.errstate(divide="ignore"):

@@ -85,10 +85,7 @@ class Replicate:
 
     def _run_in_order(self) -> None:
         slots, risk = self._script.slots, self._rates.risk
-        sets = pair_code(
-            slots.sender if risk.fixed_sender else risk.strata[0].number(slots.sender),
-            risk.strata[1].number(slots.receiver),
-        )
+        sets = risk.set_numbers(slots.sender, slots.receiver)
         order = np.lexsort((sets, slots.time))
         slots, sets = slots.take(order), sets[order]
         for first, stop in pairwise([*np.flatnonzero(run_starts(slots.time)), sets.size]):
