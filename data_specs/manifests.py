@@ -74,6 +74,12 @@ class NetworkFacts(_WithClock):
     has_sequences: bool = False  # each id starts with its sequence and IN_SEQUENCE
     has_everyone: bool = False  # a node that only receives stands for the whole group
     event_columns: list[str] = field(default_factory=list)  # which of weight, cluster and category exist
+    participants: int = 0  # of all hyperevents together
+    teams_cite: bool = False  # each hyperevent is also a receiver, which is at risk only after its entry
+
+    @property
+    def is_hyper(self) -> bool:
+        return self.network == "hyper"
 
     @property
     def reversible(self) -> bool:
@@ -185,6 +191,7 @@ class ShardManifest(_WithClock):
     reversible: bool = True  # a pair can be at risk in both directions
     directed: bool = True
     period: tuple[float, ...] | None = None  # for the timing likelihood: controls are from all of it, at OWN_TIME
+    has_sets: bool = False  # members are hyperevents, whose nodes are listed in `senders` and `receivers`
     by: str | None = None  # what the column GROUP holds, if there is one
     node_groups: dict[str, str] = field(default_factory=dict)  # by attribute: the part that numbers each node's value
 

@@ -6,6 +6,7 @@ import pyarrow as pa
 MISSING_WORDS = ("NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N")
 
 SENDS, RECEIVES = 1, 2  # bits of a node's mode
+SENDER, RECEIVER, ITSELF = range(3)  # a participant's side of a hyperevent; the last is the document that cites
 
 # In the order (time, id bytewise); a node's position in that order is its number.
 # Attributes follow, named ATTRIBUTE + name: float64 if every value is a number, and text otherwise. Where distinct
@@ -36,6 +37,17 @@ EVENTS = pa.schema(
         "weight": pa.float64(),
         "cluster": pa.int64(),
         "category": pa.string(),
+    }
+)
+
+# Hyperevents are in the order (time, key, weight, cluster, category), with these further columns. `sender` and
+# `receiver` are then the first of each list or, in undirected events, the first two members; -1 where there is none.
+HYPEREVENTS = pa.schema(
+    {
+        "key": pa.int64(),  # a function of the participants' ids
+        "senders": pa.list_(pa.int32()),  # ascending; the members of an undirected event
+        "receivers": pa.list_(pa.int32()),
+        "itself": pa.list_(pa.int32()),  # the receiver by which later events cite it, if there is one
     }
 )
 

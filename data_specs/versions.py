@@ -28,6 +28,7 @@ STAGE_VERSIONS = {
 
 READER_VERSIONS = {
     "events": 2,
+    "hyperevents": 1,
     "nodes": 2,
     "attributes": 2,
     "pairs": 2,

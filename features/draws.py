@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from remscale.features.arrays import Floats, Ints, Nodes
+from remscale.features.arrays import Floats, Ints, Nodes, Values
 from remscale.pipeline.runtime.compiled import kernel
 
 # Purposes, each with its own streams.
@@ -14,7 +14,7 @@ _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 @kernel
-def _mix(state: Any, word: Any) -> Any:
+def mix(state: Any, word: Any) -> Any:
     """The SplitMix64 output function, of the ``word``-th successor of ``state``."""
     z = state + (np.uint64(word) + np.uint64(1)) * _STEP
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -28,8 +28,8 @@ def _fill_ids(key: Ints, sender: Nodes, receiver: Nodes, time_bits: Ints, occurr
         if i:
             same = sender[i] == sender[i - 1] and receiver[i] == receiver[i - 1]
             occurrence = occurrence + 1 if same and time_bits[i] == time_bits[i - 1] else 0
-        state = _mix(_mix(np.uint64(0), key[sender[i]]), key[receiver[i]])
-        out[i] = _mix(_mix(state, time_bits[i]), occurrence)
+        state = mix(mix(np.uint64(0), key[sender[i]]), key[receiver[i]])
+        out[i] = mix(mix(state, time_bits[i]), occurrence)
 
 
 def event_ids(key: Ints, sender: Nodes, receiver: Nodes, time: Floats, repeats_before: int) -> Ints:
@@ -40,14 +40,21 @@ def event_ids(key: Ints, sender: Nodes, receiver: Nodes, time: Floats, repeats_b
 
 
 @kernel
-def _fill_uniform(seed: int, purpose: int, identity: Ints, counter: Ints, out: Floats) -> None:
-    state = _mix(_mix(np.uint64(0), seed), purpose)
+def _fill_streams(seed: int, purpose: int, identity: Ints, counter: Ints, out: Values) -> None:
+    state = mix(mix(np.uint64(0), seed), purpose)
     for i in range(out.size):
-        out[i] = (_mix(_mix(state, identity[i]), counter[i]) >> np.uint64(11)) * 2.0**-53
+        out[i] = mix(mix(state, identity[i]), counter[i])
+
+
+def streams(seed: int, purpose: int, identity: Ints, counter: Ints | None = None) -> Values:
+    """Give the ``counter[i]``-th 64 bits that belong to ``identity[i]``. A kernel can ``mix`` more from them."""
+    out = np.empty(identity.size, np.uint64)
+    _fill_streams(seed, purpose, identity, np.zeros_like(identity) if counter is None else counter, out)
+    return out
 
 
 def uniform(seed: int, purpose: int, identity: Ints, counter: Ints | None = None) -> Floats:
-    """Give the ``counter[i]``-th number in [0, 1) of the stream that belongs to ``identity[i]``."""
-    out = np.empty(identity.size)
-    _fill_uniform(seed, purpose, identity, np.zeros_like(identity) if counter is None else counter, out)
-    return out
+    """Give the same as numbers in [0, 1)."""
+    bits = streams(seed, purpose, identity, counter)
+    bits >>= np.uint64(11)
+    return bits.view(np.int64) * 2.0**-53

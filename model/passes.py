@@ -45,12 +45,6 @@ def member_offsets(arrays: dict[str, NDArray[Any]], members: int) -> NDArray[np.
     return np.where(real_members(arrays["n_members"], members), 0.0 if offset is None else offset, -np.inf)
 
 
-def scramble(keys: NDArray[np.integer]) -> NDArray[np.uint64]:
-    """Hash ids, which need not be hashes already, by two of SplitMix64's multiplications."""
-    mixed = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    return (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-
-
 def spread_groups(n_groups: int, size: int, seed: int, epoch: int) -> list[list[int]]:
     """Deal row groups into sets of at most ``size``, each with one group from every stretch of the period."""
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, epoch)))

@@ -15,7 +15,7 @@ from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Flags
 from remscale.features.history.history import History
 from remscale.features.opening import risk_set_of
-from remscale.features.risk_sets.kinds import RiskSet
+from remscale.features.risk_sets.kinds import RiskSet, require_pairs
 from remscale.features.terms import check_terms
 from remscale.model.fit import Fit
 from remscale.model.ranking.expected import expected_counts
@@ -117,4 +117,6 @@ def open_risk_set(workspace: Workspace) -> tuple[Context, RiskSet]:
 def _network(workspace: Workspace) -> Context:
     if workspace.settings.data.format == "case-control":
         raise InputError("This needs a network, which case-control rows are not.")
-    return workspace.current(EMBED.name)
+    context = workspace.current(EMBED.name)
+    require_pairs(context.store.manifest, "This")
+    return context

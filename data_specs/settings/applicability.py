@@ -47,6 +47,10 @@ def _check_risk_set(data: Data, sample: Sample, model: Model) -> None:
     clashes = {
         "directed = false": (not data.directed, f"{of_one_end} sender_rate sender_classes sender_share match"),
         "sender_rate": (sample.sender_rate, f"{of_one_end} exclude"),
+        'network = "hyper"': (
+            data.is_hyper,
+            "receiver_share sender_share sender_classes counter_match sender_rate exclude match",
+        ),
         "typed": (data.typed, "counter_match"),
         "sequence": (data.sequence is not None, "counter_match"),
         'likelihood = "timing"': (is_timed, "receiver_choice match counter_match"),
@@ -58,6 +62,11 @@ def _check_risk_set(data: Data, sample: Sample, model: Model) -> None:
     if data.kind == "citation" and (is_timed or sample.sender_rate):
         key = '[model] likelihood = "timing"' if is_timed else "[sample] sender_rate"
         raise InputError(f'{key} needs events with network = "repeated" or "first-contact".')
+    if data.is_hyper and (is_timed or model.kind == "aalen"):
+        key = 'likelihood = "timing"' if is_timed else 'kind = "aalen"'
+        raise InputError(f"[model] {key} is for events between two nodes, and not for hyperevents. Remove it.")
+    if data.is_hyper and data.is_bulk and (sample.classes or sample.categories or model.by == "category"):
+        raise InputError("Teams have no classes, and their lists of references no category. Remove the key that asks.")
     if is_timed and model.kind != "cox" and data.sequence is not None:
         raise InputError('For several sequences, likelihood = "timing" needs kind = "cox".')
     if model.by == "category" and data.typed:
@@ -99,6 +108,8 @@ def _idle_data(data: Data) -> Idle:
     if data.is_bulk:
         yield "infer_entry recipient_separator ignore_case", f"{this_format} has ids and dates of its own"
         yield "time_zone time_unit time_origin", "its dates are whole days"
+    if data.citing:
+        yield "infer_entry", "authors and documents always enter with their first event"
     if data.nodes is None:
         yield "combine", "the study has no table of nodes"
     if data.format in ("fastpat", "nber"):
@@ -125,6 +136,8 @@ def _idle_sample(data: Data, sample: Sample, model: Model) -> Idle:
             f"{keys} proposal candidates receiver_share exclude match sender_rate",
             "case-control rows are sampled already",
         )
+    if not data.is_hyper:
+        yield "max_size", 'network is not "hyper"'
     if data.format in ("fastpat", "nber", "openalex"):
         yield "categories", f'format = "{data.format}" has no categories'
     if model.kind in EXACT_KINDS:

@@ -23,7 +23,7 @@ class Data(Spelling):
 
     source: Source
     format: Literal["table", "case-control", "patentsview", "fastpat", "nber", "uspto-xml", "openalex"] = "table"
-    network: Literal["citation", "repeated", "first-contact"] | None = None
+    network: Literal["citation", "repeated", "first-contact", "hyper"] | None = None
     nodes: Source = None  # or a tuple: of tables, the first lists the nodes, and the rest only add attributes
     vectors: Source = None
     pairs: Source = None
@@ -35,6 +35,7 @@ class Data(Spelling):
     ordered: bool = False  # the events have no times, and take those of their rows: 1, 2 and so on
     two_mode: bool = False
     directed: bool = True
+    citing: bool = False  # hyperevents: each is also a receiver, named by its `event`, that later ones cite
     typed: bool = False  # an event's category is its type, and each pair is at risk of each type
     sequence: str | None = None  # the column that divides every table into independent sequences
     everyone: str | None = None  # the id of the whole group, to which an event with no receiver goes
@@ -67,16 +68,23 @@ class Data(Spelling):
             raise InputError(f"[data] control_suffix needs 1 to {MAX_CONTROLS} suffixes, none of them empty.")
         if self.time_zone != "UTC" and self.time_zone not in available_timezones():
             raise InputError(f'[data] time_zone cannot be {self.time_zone!r}. Give a name such as "Europe/Paris".')
-        for key in ("two_mode", "ordered", "directed", "typed", "sequence", "everyone"):
-            if self.kind == "citation" and self.format != "case-control" and getattr(self, key) != getattr(Data, key):
-                raise InputError(f'[data] {key} needs network = "repeated" or "first-contact".')
+        if self.citing and (not self.is_hyper or self.is_bulk or not self.directed):
+            raise InputError('[data] citing is for a table of senders and receivers, with network = "hyper".')
+        if self.citing:
+            object.__setattr__(self, "two_mode", True)
+        of_pairs = ("typed", "sequence", "everyone")
+        are_citations = self.is_bulk or (self.kind == "citation" and self.format != "case-control")
+        for key in ("two_mode", "ordered", "directed", *of_pairs) if are_citations else of_pairs * self.is_hyper:
+            if getattr(self, key) != getattr(Data, key):
+                raise InputError(f'[data] {key} needs a table of events, with network = "repeated" or "first-contact".')
         if self.two_mode + (not self.directed) + (self.everyone is not None) > 1:
             raise InputError("[data] takes only one of two_mode, directed = false and everyone.")
         if self.everyone is not None and not self.everyone.strip():
             raise InputError('[data] everyone cannot be empty. Give the group an id, such as "all".')
         if self.sequence is not None and self.vectors is not None:
             raise InputError("[data] vectors does not go with `sequence`. Give the nodes a `text` column instead.")
-        if self.is_bulk and self.kind != "citation":
+        has_teams = self.is_hyper and self.format in ("patentsview", "openalex")
+        if self.is_bulk and self.kind != "citation" and not has_teams:
             raise InputError(f'[data] format = "{self.format}" holds citations. Remove the key `network`.')
         if self.updates is not None and not self.is_patents:
             raise InputError("[data] updates is for weekly patent XML. Give `source` a folder or a glob.")
@@ -127,6 +135,15 @@ class Data(Spelling):
     def kind(self) -> str:
         """The kind of network, with its default."""
         return self.network or "citation"
+
+    @property
+    def is_hyper(self) -> bool:
+        return self.network == "hyper"
+
+    @property
+    def teams_cite(self) -> bool:
+        """Whether each event is a document, whose senders are its authors and whose receivers are its references."""
+        return self.citing or (self.is_hyper and self.is_bulk)
 
     @property
     def needs_event_times(self) -> bool:

@@ -18,7 +18,9 @@ def default_terms(data: Data, sample: Sample, kind: str, *, has_vectors: bool, h
         }
         return tuple(term for term in PATENT_TERMS if not lacking.get(term))
     repeats = ["inertia"] if data.kind == "repeated" else []
-    if data.kind == "citation":
+    if data.is_hyper:
+        counts = _of_hyperevents(data, sample)
+    elif data.kind == "citation":
         counts = ["receiver_indegree", "receiver_outdegree"]
     elif sample.sender_rate:
         counts = ["sender_outdegree", *([] if data.two_mode else ["sender_indegree"])]
@@ -30,3 +32,12 @@ def default_terms(data: Data, sample: Sample, kind: str, *, has_vectors: bool, h
     if kind in ("linear", "cox"):  # a hub's count, raised to an exponential, would swamp a linear effect
         counts = ["sum(log1p(degree))" if count == "sum(degree)" else f"log1p({count})" for count in counts]
     return (*counts, "type") if data.typed else tuple(counts)
+
+
+def _of_hyperevents(data: Data, sample: Sample) -> list[str]:
+    if not data.directed:
+        return ["subset(1)", "subset(2)", "closure"]
+    activity = [] if sample.receiver_choice else ["team(1)" if data.teams_cite else "subset(1, 0)"]
+    if data.teams_cite:
+        return [*activity, "cocitation(1)", "cocitation(2)", "cited_before", "self_citation"]
+    return [*activity, "subset(0, 1)", "subset(1, 1)", "exact", *([] if data.two_mode else ["reversed(1, 1)"])]

@@ -31,7 +31,7 @@ class Needs:
         sample, model = settings.sample, settings.model
         calls = [call for name in statistics_of(model.terms) for call in parse_call(name).cores]
         options = {key for call in calls for key, _ in call.options}
-        named = set(_attributes_named(settings))
+        named = set(_attributes_named(settings)) | ({"inventors", "authors"} if settings.data.is_hyper else set())
         offered = _TOPICS.get(settings.data.format, {})
         return cls(
             bool(sample.categories) or "category" in (*options, model.by),

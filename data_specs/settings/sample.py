@@ -23,6 +23,7 @@ class Sample:
     receiver_share: float = 1.0  # likewise of the receivers; a larger share holds every smaller one
     exclude: tuple[str, ...] = ()  # statistics: a pair for which one is positive is neither a case nor at risk
     match: tuple[str, ...] = ()  # a risk set holds only the pairs that agree with its case in these
+    max_size: int | None = None  # hyperevents with more senders, receivers or members only build history
     receiver_choice: bool = False  # hold the sender fixed; always so for citations
     sender_rate: bool = False  # model only who sends: the members of a risk set are senders
     proposal: Literal["model", "uniform"] | None = None  # None: "model", unless counter-matched or the fit is exact
@@ -46,6 +47,8 @@ class Sample:
         for key, share in (("sender_share", self.sender_share), ("receiver_share", self.receiver_share)):
             if not 0 < share <= 1:
                 raise InputError(f"{key} = {share}: choose a share above 0 and at most 1.")
+        if self.max_size is not None and self.max_size < 1:
+            raise InputError(f"max_size = {self.max_size}: choose at least 1.")
         if self.counter_match and (self.match or self.exclude):
             raise InputError("counter_match does not go with `match` or `exclude`. Remove it.")
         if not 0 <= self.seed < 2**63:
@@ -56,7 +59,7 @@ class Sample:
     @property
     def filters_events(self) -> bool:
         """Whether anything but the period and the shares keeps an event from being modelled."""
-        return bool(self.classes or self.sender_classes or self.categories or self.exclude or self.match)
+        return any((self.classes, self.sender_classes, self.categories, self.exclude, self.match, self.max_size))
 
     def draws_from_model(self, kind: str) -> bool:
         """Tell whether a pilot fit chooses the controls, for this kind of model."""

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from remscale.data_specs.errors import InputError, suggest
 
-EVENT_COLUMNS = ("sender", "receiver", "time", "weight", "cluster", "category")
+EVENT_COLUMNS = ("sender", "receiver", "time", "weight", "cluster", "category", "member", "event")
+LISTED_ROLES = ("sender", "receiver", "member")  # their columns may also be named in the plural
 NODE_COLUMNS = ("id", "entry", "exit", "text", "classes", "mode")
 CASE_CONTROL_COLUMNS = ("case", "stratum", "offset")
 
@@ -34,6 +35,8 @@ class Spelling:
     categorical: tuple[str, ...] = ()  # attributes that are codes, even if they look like numbers
 
     def __post_init__(self) -> None:
+        singular = {f"{role}s": role for role in LISTED_ROLES}
+        object.__setattr__(self, "columns", {singular.get(role, role): name for role, name in self.columns.items()})
         known = (*EVENT_COLUMNS, *NODE_COLUMNS, *CASE_CONTROL_COLUMNS)
         for name in self.columns.keys() - known:
             raise InputError(f"[data] columns has no key {name!r}. {suggest(name, known)}")

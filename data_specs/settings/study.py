@@ -54,8 +54,8 @@ class Settings:
 
     @property
     def has_one_baseline(self) -> bool:
-        """Whether all events share a baseline rate, which strata, sequences and groups do not."""
-        return not (self.sample.match or self.data.sequence or self.model.by)
+        """Whether all events share a baseline rate, which strata, sequences, groups and sizes do not."""
+        return not (self.data.is_hyper or self.sample.match or self.data.sequence or self.model.by)
 
     def __post_init__(self) -> None:
         level = self.data.class_level

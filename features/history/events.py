@@ -62,7 +62,7 @@ class EventLog(ABC):
 
     @abstractmethod
     def column(self, rows: Rows, name: str) -> pa.ChunkedArray:
-        """Read ``cluster`` or ``category``."""
+        """Read ``cluster``, ``category``, or a column of ``HYPEREVENTS``."""
 
     def mark(self, rows: Rows, category: str) -> Flags:
         """Tell which events are of a category."""

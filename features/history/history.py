@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from remscale.data_specs.schemas import IN_SEQUENCE
 from remscale.features.arrays import Floats, Nodes, Values
 from remscale.features.candidates import Candidates
 from remscale.features.history.events import EventLog, Events, EventsOfCategory, StoredEvents
+from remscale.features.history.hypergraph import Hypergraph, PairsOfHyperevents
 from remscale.features.history.memo import Memo
 from remscale.features.history.network import Network
 from remscale.features.history.nodes import NodeTable, StoredNodes
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # Bytes at the peak: the sizes of the arrays that exist together, rounded up.
 _BYTES_PER_CHANGE = 100  # while a log of changes is arranged
+_PARTICIPANT_BYTES = 16
 _INDEX_BYTES_PER_EVENT = 110  # while the pair index is built, where no pair repeats
 
 
@@ -140,6 +142,37 @@ class History:
         view.events, view.category, view.whole = events, category, self
         view.keep, view._of_events = Memo().keep, Memo()
         return view
+
+    def of_pairs(self) -> "History":
+        """Give the same nodes, with each hyperevent as the events of all its pairs."""
+
+        def make() -> History:
+            view = copy(self)
+            view.facts, view._of_events = replace(self.facts, network="repeated"), Memo()
+            view.events = PairsOfHyperevents(self.events, self.hypergraph)
+            return view
+
+        return self._of_events.keep("pairs", make)
+
+    @property
+    def hypergraph(self) -> Hypergraph:
+        """All hyperevents. They are read on first use."""
+
+        def read() -> Hypergraph:
+            if self.whole and self.category is not None:
+                return self.whole.hypergraph.narrowed(np.flatnonzero(self.whole.events.mark_all(self.category)))
+            return Hypergraph.read(self.events, self.n_nodes, directed=self.facts.directed)
+
+        self.claim_for_participants("hypergraph")
+        return self._of_events.keep("hypergraph", read)
+
+    def claim_for_participants(self, key: Hashable) -> None:
+        """Claim the memory of one arrangement of the hyperevents, or refuse."""
+        count = self.facts.participants
+        what = f"Each arrangement of the hyperevents' {count:,} participants"
+        self._of_events.keep(
+            ("room", key), lambda: self.budget.require(_PARTICIPANT_BYTES * count, what, "use fewer terms")
+        )
 
     def for_type(self, name: str) -> Self:
         """Give the same history, for terms that are asked about candidates of one type."""

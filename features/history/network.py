@@ -23,8 +23,12 @@ class Network:
 
     def count(self, sender: Nodes, receiver: Nodes, time: Floats) -> Floats:
         """Count each pair's events."""
+        from remscale.features.history.pair_index import totals_before
+
         index = self._index()
-        return index.totals(index.series(), index.edge(*self._checked(time, sender, receiver)), np.asarray(time, float))
+        return totals_before(
+            index.series(), index.edge(*self._checked(time, sender, receiver)), np.asarray(time, float)
+        )
 
     def last_time(self, sender: Nodes, receiver: Nodes, time: Floats) -> Floats:
         """Give the time of each pair's last event, or NaN."""

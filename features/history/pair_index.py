@@ -125,6 +125,21 @@ def _fill_totals(series: Series, key: Nodes, time: Floats, out: Floats) -> None:
         out[query] = total_before(series, key[query], time[query]) if key[query] >= 0 else 0.0
 
 
+def series_of(key: Nodes, n_keys: int, time: Floats, weight: Floats | None, half_life: float) -> Series:
+    """Group some events, which are in time order, by their ``key``. With no ``weight``, each counts once."""
+    offsets, order = group_by(key, n_keys)
+    time, total = time[order], np.ones(order.size) if weight is None else weight[order]
+    _accumulate(offsets, time, total, float(half_life))
+    return Series(offsets, time, total, np.inf, float(half_life))
+
+
+def totals_before(series: Series, key: Nodes, time: Floats) -> Floats:
+    """Total the events of ``key[i]`` before ``time[i]``; a negative key has none."""
+    out = np.empty(key.size)
+    _fill_totals(series, key, time, out)
+    return out
+
+
 def _append(offsets: Ints, key: Nodes, *columns: tuple[Values, Values]) -> tuple[Ints, list[Values]]:
     """Put new values after the old ones of their keys, and move ``offsets`` in place. Give their places, ascending."""
     order = np.argsort(key, kind="stable")
@@ -191,13 +206,11 @@ class PairIndex:
         events, key = self.events, (direction, weighted, half_life)
         with self._lock:
             if key not in self._series:
-                if direction is None:
-                    offsets, order = group_by(self.edge_of_event, self.ends.shape[1])
-                else:
-                    offsets, order = group_by((events.sender, events.receiver)[direction], self._n_nodes)
-                time, total = events.time[order], events.weight[order] if weighted else np.ones(order.size)
-                _accumulate(offsets, time, total, float(half_life))
-                self._series[key] = Series(offsets, time, total, np.inf, float(half_life))
+                of_event, n_keys = self.edge_of_event, self.ends.shape[1]
+                if direction is not None:
+                    of_event, n_keys = (events.sender, events.receiver)[direction], self._n_nodes
+                weight = events.weight if weighted else None
+                self._series[key] = series_of(of_event, n_keys, events.time, weight, half_life)
         return self._series[key]._replace(window=float(window))
 
     def edge(self, sender: Nodes, receiver: Nodes) -> Nodes:
@@ -213,16 +226,10 @@ class PairIndex:
         time[edge >= 0] = self.graph.first_time[edge[edge >= 0]]
         return time
 
-    def totals(self, series: Series, key: Nodes, time: Floats) -> Floats:
-        """Total the events of ``key[i]`` before ``time[i]``; a negative key has none."""
-        out = np.empty(key.size)
-        _fill_totals(series, key, time, out)
-        return out
-
     def last_time(self, sender: Nodes, receiver: Nodes, time: Floats) -> Floats:
         """Find when each pair last fired before ``time[i]``, or NaN if it has not."""
         series, edge = self.series(), self.edge(sender, receiver)
-        count = self.totals(series, edge, time).astype(np.int64)
+        count = totals_before(series, edge, time).astype(np.int64)
         last, seen = np.full(time.size, np.nan), count > 0
         last[seen] = series.time[series.offsets[edge[seen]] + count[seen] - 1]
         return last

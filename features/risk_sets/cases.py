@@ -12,11 +12,11 @@ from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values
 from remscale.features.candidates import Candidates
 from remscale.features.draws import event_ids
 from remscale.features.history.events import EventLog, Rows
-from remscale.features.risk_sets.kinds import RiskSet
+from remscale.features.risk_sets.kinds import HyperRiskSet, RiskSet
 
 NOTHING_MODELLED = (
     "No event is modelled: all {:,} only build history. Check start, end, classes, sender_classes, categories, "
-    "sender_share, receiver_share, exclude and match under [sample]."
+    "sender_share, receiver_share, max_size, exclude and match under [sample]."
 )
 
 
@@ -53,14 +53,20 @@ def locate_cases(risk: RiskSet, chunk: Rows, rows: Rows) -> tuple[Cases, Flags]:
     part = slice(rows.first - chunk.first, rows.stop - chunk.first)
     events, key = history.events.read(chunk), history.node_array("key")
     time, sender, receiver = events.time[part], events.sender[part], events.receiver[part]
-    repeats = _repeats_before(history.events, chunk, part.start) if risk.pairs_repeat else 0
     has_clusters = "cluster" in history.facts.event_columns
-    cluster = history.events.column(rows, "cluster").to_numpy() if has_clusters else key[sender]
+    cluster = history.events.column(rows, "cluster") if has_clusters else None
     keep = (risk.start <= time) & (time <= risk.end)
-    if not nodes.all_eligible:
-        keep &= nodes.sends[sender] & nodes.receives[receiver]
-    if history.facts.entry_inferred:
-        keep &= nodes.is_present(sender, time) & nodes.is_present(receiver, time)
+    if isinstance(risk, HyperRiskSet):
+        event, at_risk = risk.space.identify(rows)
+        keep &= at_risk
+        cluster = cluster and pc.coalesce(cluster, pa.array(~key[sender]))
+    else:
+        repeats = _repeats_before(history.events, chunk, part.start) if risk.pairs_repeat else 0
+        event = event_ids(key, sender, receiver, time, repeats)
+        if not nodes.all_eligible:
+            keep &= nodes.sends[sender] & nodes.receives[receiver]
+        if history.facts.entry_inferred:
+            keep &= nodes.is_present(sender, time) & nodes.is_present(receiver, time)
     if categories := risk.sample.categories:
         history.keep(("categories", *categories), lambda: history.require_categories(categories, "[sample] categories"))
         keep &= pc.is_in(history.events.column(rows, "category"), pa.array(categories)).to_numpy()
@@ -69,8 +75,8 @@ def locate_cases(risk: RiskSet, chunk: Rows, rows: Rows) -> tuple[Cases, Flags]:
     types = np.zeros(time.size, np.int8)
     if names := history.facts.types:
         types[:] = pc.index_in(history.events.column(rows, "category"), pa.array(names))
-    event = event_ids(key, sender, receiver, time, repeats)
-    cases = Cases(event, time, sender, receiver if risk.has_receivers else np.zeros_like(receiver), cluster, types)
+    receiver = receiver if risk.has_receivers else np.zeros_like(receiver)
+    cases = Cases(event, time, sender, receiver, key[sender] if cluster is None else cluster.to_numpy(), types)
     return cases if keep.all() else cases.take(keep), keep
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.formula import matched_on
+from remscale.data_specs.manifests import NetworkFacts
+from remscale.data_specs.schemas import RECEIVES
 from remscale.data_specs.settings.sample import Sample
 from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values, just_after, pair_code, split_code
 from remscale.features.candidates import Candidates
@@ -58,7 +60,7 @@ class RiskSet:
             self._loops = self._spans(both, both, nodes.arrival[both], nodes.exit[both])
         self._closed = self.closed_spans()
 
-    def _arrives_after_entry(self) -> bool:
+    def _arrives_after_entry(self) -> bool | Flags:
         # A node whose entry is inferred would be at risk at its first event only because it fired.
         return self.history.facts.entry_inferred
 
@@ -246,7 +248,37 @@ class SenderRiskSet(RiskSet):
         return self.receivers.items
 
 
-RISK_SETS = {"repeated": RiskSet, "first-contact": FirstContactRiskSet, "citation": CitationRiskSet}
+class HyperRiskSet(RiskSet):
+    """Its members are sets, which ``space`` describes. With ``fixed_sender``, they have the case's senders."""
+
+    def __init__(self, history: History, sample: Sample) -> None:
+        from remscale.features.risk_sets.sets import SetSpace
+
+        super().__init__(history, sample)
+        self.space = SetSpace(history, self.nodes, sample.max_size, fixed_senders=self.fixed_sender)
+
+    def _arrives_after_entry(self) -> bool | Flags:
+        if self.history.facts.teams_cite:
+            return self.history.node_array("mode") & RECEIVES > 0
+        return super()._arrives_after_entry()
+
+    @property
+    def most_members(self) -> int:
+        return self.space.most_members(self.start, self.end)
+
+
+RISK_SETS = {
+    "repeated": RiskSet,
+    "first-contact": FirstContactRiskSet,
+    "citation": CitationRiskSet,
+    "hyper": HyperRiskSet,
+}
+
+
+def require_pairs(facts: NetworkFacts, what: str) -> None:
+    """Refuse, for hyperevents, work that visits every pair of a risk set."""
+    if facts.is_hyper:
+        raise InputError(f"{what} is for events between two nodes, and not for hyperevents.")
 
 
 def make_risk_set(history: History, sample: Sample) -> RiskSet:

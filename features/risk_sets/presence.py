@@ -17,10 +17,12 @@ from remscale.features.risk_sets.spans import Spans
 class Presence:
     """A node is present while ``arrival <= t <= exit``. ``sends`` and ``receives`` mark the eligible ones.
 
-    With ``after_entry`` a node arrives just after its entry time, and otherwise at it.
+    With ``after_entry``, for all or by node, a node arrives just after its entry time, and otherwise at it.
     """
 
-    def __init__(self, history: History, sample: Sample, strata: tuple[Strata, Strata], *, after_entry: bool) -> None:
+    def __init__(
+        self, history: History, sample: Sample, strata: tuple[Strata, Strata], *, after_entry: bool | Flags
+    ) -> None:
         self.receives = _in_classes(history, "classes", sample.classes)
         self.sends = self.receives & _in_classes(history, "sender_classes", sample.sender_classes)
         if history.facts.two_mode or history.facts.has_everyone:
@@ -33,7 +35,9 @@ class Presence:
             self.receives = self.receives & (receiver_lots(history, sample) < sample.receiver_share)
         self.sends, self.receives = strata[0].placed(self.sends), strata[1].placed(self.receives)
         self.all_eligible = bool(self.sends.all() and self.receives.all())
-        self.arrival = just_after(history.entry) if after_entry else history.entry
+        self.arrival = (
+            np.where(after_entry, just_after(history.entry), history.entry) if np.any(after_entry) else history.entry
+        )
         self.exit = history.node_array("exit")
         self._any_exits = bool(self.exit.min() < np.inf)
 

@@ -15,6 +15,7 @@ from remscale.data_specs.settings.sample import Sample
 from remscale.features.sampling.scores import ScoreTable
 from remscale.pipeline.storage.folder import digest
 
+OF_SIDE = ": "  # in the name of a component that draws hyperevents, after the side that it draws
 UNIFORM = "uniform"  # the component that every mixture has
 
 

@@ -3,19 +3,22 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from remscale.features.arrays import Flags, Floats, ranges
 from remscale.features.candidates import Candidates
 from remscale.features.risk_sets.cases import Cases
-from remscale.features.risk_sets.kinds import RiskSet, UniformPairs
+from remscale.features.risk_sets.kinds import HyperRiskSet, RiskSet, UniformPairs
 from remscale.features.risk_sets.spans import Picker
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.sampling.rejection import BATCH_MEMBERS, Members, SetBatch, add_controls
 from remscale.features.sampling.strata import STRATA, Stratum
 from remscale.features.terms.columns import TermColumns
+
+if TYPE_CHECKING:
+    from remscale.features.sampling.from_model import PoolProposal
 
 _FIRST_INSIDE_DRAW = 2**50  # so that an event's draws for its two strata are never the same
 
@@ -31,12 +34,25 @@ def proposal_for(risk: RiskSet, statistics: Sequence[str], design: SamplingDesig
     """Make the proposal that ``design`` asks for."""
     columns, controls, name = TermColumns(statistics, risk.history), design.sampling.controls, risk.sample.counter_match
     if design.sampling.proposal == "model":
-        from remscale.features.sampling.from_model import ModelProposal
+        return pool_proposal(risk, columns, design)
+    if isinstance(risk, HyperRiskSet):
+        from remscale.features.sampling.set_proposals import UniformSets
 
-        return ModelProposal(risk, columns, design)
+        return UniformSets(risk, columns, controls)
     if design.sampling.proposal == "counter-matched" and name:
         return CounterMatching(risk, columns, controls, risk.history.keep((risk, name), lambda: STRATA[name](risk)))
     return (WholeRiskSet if design.sampling.proposal == "whole" else UniformProposal)(risk, columns, controls)
+
+
+def pool_proposal(risk: RiskSet, columns: TermColumns, design: SamplingDesign) -> "PoolProposal":
+    """Make the proposal ``"model"``."""
+    from remscale.features.sampling.from_model import ModelProposal
+
+    if isinstance(risk, HyperRiskSet):
+        from remscale.features.sampling.set_proposals import SetsFromModel
+
+        return SetsFromModel(risk, columns, design)
+    return ModelProposal(risk, columns, design)
 
 
 class _WithoutReplacement(ABC):

@@ -13,6 +13,7 @@ import numpy as np
 from remscale.features.arrays import Flags, Floats, Ints, Nodes, Values, ranges
 from remscale.features.candidates import Candidates
 from remscale.features.draws import CONTROLS, uniform
+from remscale.features.hyperedges import Hyperedges
 from remscale.features.risk_sets.cases import Cases
 from remscale.pipeline.runtime.compiled import kernel
 
@@ -45,6 +46,7 @@ class SetBatch(NamedTuple):
 
     members: Members
     columns: dict[str, Values]
+    sets: Hyperedges | None = None  # the members, event by event, if they are hyperevents
 
 
 @kernel

@@ -113,6 +113,7 @@ def build_shards(
         reversible=store.manifest.reversible,
         directed=store.manifest.directed,
         period=period,
+        has_sets=store.manifest.is_hyper,
         by=settings.by,
         node_groups={name: part.name for name, part in grouped.items()},
         other_parts=[

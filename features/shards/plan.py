@@ -23,6 +23,7 @@ from remscale.pipeline.storage.shards import check_names
 
 SHARD_CELLS = 2**25  # members times columns, at most: this bounds the memory of a task
 _FIELDS = 4  # that a member has besides its statistics: two nodes, an offset and a share of its event's
+_TASK_SETS = 2**18  # hyperevents in a shard, which are each far more work than a pair
 _TASK_CANDIDATES, _MOST_TASKS = 2**19, 64  # work on pools is cut finer, so that small data uses every core
 
 
@@ -84,6 +85,8 @@ def plan_shards(
         digest(design.digest, groups and [groups.by, groups.column]),
     )
     most = min(CHUNK_EVENTS, max(1, SHARD_CELLS // ((sampling.controls + 1) * (len(recipes.columns) + _FIELDS))))
+    if history.facts.is_hyper:
+        most = max(1, _TASK_SETS // (1 + (sampling.candidates or sampling.controls)))
     if sampling.candidates:
         most = min(most, max(_TASK_CANDIDATES // sampling.candidates, sampling.pilot_events // _MOST_TASKS))
     plans = []

@@ -9,20 +9,21 @@ import numpy as np
 import pyarrow as pa
 
 from remscale.data_specs.formula import GROUP
+from remscale.data_specs.manifests import Sampling
 from remscale.features.arrays import Values
 from remscale.features.draws import REFERENCE, uniform
+from remscale.features.hyperedges import NodeSets
 from remscale.features.risk_sets.cases import Cases, locate_cases, select_cases
 from remscale.features.risk_sets.groups import EventGroups
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.sampling.design import SamplingDesign
 from remscale.features.sampling.over_time import Waits
-from remscale.features.sampling.proposals import Proposal, UniformProposal, proposal_for
+from remscale.features.sampling.proposals import Proposal, proposal_for
 from remscale.features.sampling.rejection import SetBatch
 from remscale.features.shards.plan import ShardPlan
 from remscale.features.shards.points import PointWriter
-from remscale.features.terms.columns import TermColumns
 from remscale.pipeline.storage.folder import Folder
-from remscale.pipeline.storage.shards import SampledSets, write_shard
+from remscale.pipeline.storage.shards import LISTS, SampledSets, write_shard
 
 
 class ShardWriter:
@@ -50,8 +51,8 @@ class ShardWriter:
 
     @cached_property
     def _uniform(self) -> Proposal:
-        columns = TermColumns(self._statistics, self._risk.history)
-        return UniformProposal(self._risk, columns, self._sampling.reference_controls)
+        uniformly = Sampling(proposal="uniform", controls=self._sampling.reference_controls)
+        return proposal_for(self._risk, self._statistics, SamplingDesign(sampling=uniformly))
 
     def _write(self, proposal: Proposal, cases: Cases, group: Values | None, path: Path) -> dict[str, Any]:
         if not cases.time.size:
@@ -84,8 +85,11 @@ def join_batches(cases: Cases, batches: Iterable[SetBatch], risk: RiskSet) -> Sa
     """Put the batches of some cases, which have events first, in arrays that have them last."""
     drawn: dict[str, Values] = {}
     values: dict[str, Values] = {}
+    lists: dict[str, list[NodeSets]] = {}
     rows = slice(0, 0)
-    for members, columns in batches:
+    for members, columns, sets in batches:
+        for side, (offsets, nodes) in zip(LISTS, sets[:2], strict=True) if sets else ():
+            lists.setdefault(side, []).append(NodeSets(offsets[:: members.sender.shape[1]], nodes))
         rows = slice(rows.stop, rows.stop + len(members.n_members))
         for arrays, own in ((drawn, members._asdict()), (values, columns)):
             for name, batch in own.items():
@@ -103,4 +107,5 @@ def join_batches(cases: Cases, batches: Iterable[SetBatch], risk: RiskSet) -> Sa
         receiver=drawn["receiver"] if risk.has_receivers else np.full_like(drawn["receiver"], -1),
         offset=drawn.get("offset"),
         values=values,
+        lists={side: pa.LargeListArray.from_arrays(*NodeSets.join(pieces)) for side, pieces in lists.items()},
     )

@@ -8,7 +8,18 @@ from remscale.data_specs.limits import MAX_TERMS
 from remscale.data_specs.manifests import Column
 from remscale.data_specs.settings.sample import Sample
 from remscale.features.history.history import History
-from remscale.features.terms import attributes, ends, nodes, pairs, places, shifts, similarity, standardised  # noqa: F401
+from remscale.features.terms import (  # noqa: F401
+    attributes,
+    ends,
+    hyper,
+    nodes,
+    pairs,
+    places,
+    shifts,
+    similarity,
+    standardised,
+    summaries,
+)
 from remscale.features.terms.base import Changes, Counting, CountingTerm, Summand, Term, term
 from remscale.features.terms.binding import bind, build_term
 from remscale.features.terms.plugins import load_plugins

@@ -12,6 +12,7 @@ from remscale.data_specs.errors import InputError
 from remscale.features.arrays import Floats, Ints, Nodes, Values, window_start
 from remscale.features.candidates import Candidates
 from remscale.features.history.history import History
+from remscale.features.hyperedges import Hyperedges
 from remscale.features.terms.hints import Hint
 from remscale.pipeline.storage.event_store import Sets
 
@@ -53,6 +54,7 @@ class Term:
     background = 0.0
     drifts = False  # changes between events too, as an age or a decaying count does
     costly = False  # follows paths, so one event changes many members, and each value is much work
+    takes_sets = False  # it has `of_sets`, and no `values`
     nests = False  # its arguments may be statistics
     reads_events = False  # so it takes the options `category` and `same_type`
     symmetric = False  # the same with the two ends swapped, as undirected events require
@@ -71,6 +73,10 @@ class Term:
 
         The shape is (candidates,), or (candidates, elements). NaN means missing.
         """
+        raise NotImplementedError
+
+    def of_sets(self, sets: Hyperedges) -> Values:
+        """Do the same for hyperevents. A term that has only ``values`` is averaged over their pairs."""
         raise NotImplementedError
 
     def of_type(self, number: int) -> "Term":

@@ -12,9 +12,12 @@ from remscale.data_specs.durations import duration
 from remscale.data_specs.errors import InputError, suggest
 from remscale.data_specs.formula import parse_call
 from remscale.features.history.history import History
+from remscale.features.terms.averaged import Averaged
 from remscale.features.terms.base import TERMS, Counting, Registered, Term, is_built_in, truth
 from remscale.features.terms.typed import ByType, EventType
 from remscale.features.terms.wrappers import WRAPPERS, Lagged, Wrapped
+
+_AVERAGING = ("of", "sum")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +31,7 @@ class BoundCall:
     category: str | None  # of the events that it sees
     same_type: bool  # it sees only those of the candidate's type
     lag: Any  # of a counting term, as it is spelt; None if it has none
+    averaging: dict[str, Any]  # the options by which a term of pairs or nodes is taken over a hyperevent
 
     @property
     def calls(self) -> list["BoundCall"]:
@@ -75,7 +79,8 @@ def bind(statistic: str) -> BoundCall:
         if "counting" in bound:
             Counting.of(bound["counting"], "days")
         category = None if category is None else str(category)
-        return BoundCall(call.wrappers, TERMS[name], arguments, bound, category, same_type, lag)
+        averaging = {key: seen[key] for key in _AVERAGING if key in seen}
+        return BoundCall(call.wrappers, TERMS[name], arguments, bound, category, same_type, lag, averaging)
 
 
 def build_term(statistic: str, history: History) -> Term:
@@ -87,13 +92,20 @@ def build_term(statistic: str, history: History) -> Term:
         return ByType(history, [build_term(statistic, history.for_type(name)) for name in history.facts.types])
     with _naming(statistic):
         make: Any = call.entry.make
-        options = dict(call.options)
+        options, is_averaged = dict(call.options), history.facts.is_hyper and not make.takes_sets
+        if (make.takes_sets or call.averaging) and not history.facts.is_hyper:
+            raise InputError(
+                'this takes a whole hyperevent. It needs network = "hyper", and goes inside no other term.'
+            )
+        history = history.of_pairs() if is_averaged else history
         if (category := history.candidate_type if call.same_type else call.category) is not None:
             history = history.of_category(category)
         if "counting" in options:
             options["counting"] = _counting(call, history)
         history.term_classes.add(make)
         built = make(history, *call.entry.fixed, *call.arguments, **options)
+        if is_averaged:
+            built = Averaged(built, **call.averaging)
         if call.lag is not None:
             built = Lagged(built, duration("lag", call.lag, history.facts.clock.unit))
         for wrapper in call.wrappers:
@@ -128,6 +140,8 @@ def _bind_options(
     counting = [field.name for field in fields(Counting)] if free.pop("counting", None) else []
     counting += ["lag"] if counting and "lag" not in free else []
     seen = [name for name in ("category", "same_type") if (counting or entry.make.reads_events) and name not in free]
+    averaging = [] if entry.make.takes_sets else [name for name in _AVERAGING if name in options and name not in free]
+    seen += averaging
     for option in options:
         if option not in (known := [*free, *counting, *seen]):
             hint = suggest(option, known) if known else "It takes none."

@@ -8,6 +8,7 @@ import numpy as np
 from remscale.features.arrays import Floats, Nodes, Values, run_starts
 from remscale.features.candidates import Candidates
 from remscale.features.history.history import History
+from remscale.features.hyperedges import Hyperedges
 from remscale.features.terms import build_terms, columns_of
 from remscale.features.terms.base import Scope
 from remscale.features.terms.hints import Hint
@@ -35,6 +36,16 @@ class TermColumns:
                 values = built.typed_values(ordered, types)[back].reshape(time.size, -1)
                 columns |= dict(zip(self._names[statistic], values.T, strict=True))
         return columns
+
+    def of_sets(self, sets: Hyperedges) -> dict[str, Values]:
+        """Give the values of all statistics for hyperevents."""
+        return {
+            name: values
+            for statistic, built in self.terms.items()
+            for name, values in zip(
+                self._names[statistic], built.of_sets(sets).reshape(sets.time.size, -1).T, strict=True
+            )
+        }
 
     def hints(self) -> list[Hint]:
         return [hint for built in self.terms.values() for hint in built.hints()]

@@ -14,7 +14,7 @@ from remscale.features.terms.base import Summand, Term, term
 from remscale.features.terms.binding import build_term, names_term
 
 
-def _of_node(history: History, value: str) -> Term:
+def of_node(history: History, value: str) -> Term:
     """Build an attribute, or else a statistic of one node."""
     if canonical(value) in history.nodes.attributes or not names_term(value):
         built: Term = OwnAttribute(history, "sender", value)
@@ -36,7 +36,7 @@ class BothEnds(Term):
 
     def __init__(self, history: History, combine: Callable[[Any, Any], Values], value: str) -> None:
         super().__init__(history)
-        self._combine, self._ours, self._theirs = combine, _of_node(history, value), _of_node(history, value)
+        self._combine, self._ours, self._theirs = combine, of_node(history, value), of_node(history, value)
         self.drifts, self.may_be_missing, self.unit = self._ours.drifts, self._ours.may_be_missing, self._ours.unit
         self.symmetric = combine is not np.subtract
 

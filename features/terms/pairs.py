@@ -104,8 +104,10 @@ class PairCount(_OnPair):
             self.scope, self.unit = "dense", "share"
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
+        from remscale.features.history.pair_index import totals_before
+
         index = self.history.index
-        count = index.totals(self._series(), index.edge(*(sender, receiver)[self._order]), time)
+        count = totals_before(self._series(), index.edge(*(sender, receiver)[self._order]), time)
         return self._share(count, self._degree(sender, time), sender, time) if self._share else count
 
 

@@ -38,11 +38,11 @@ class _WantsVectors(Exception):
 class _Trial(History):
     """A history that notes when its vectors are asked for."""
 
-    reads_vectors = False
+    asked_for: set[str]  # shared with its views, which are copies
 
     @property
     def vectors(self) -> "Vectors | None":
-        self.reads_vectors = True
+        self.asked_for.add("vectors")
         if self._vectors is None:
             raise _WantsVectors
         return self._vectors
@@ -90,17 +90,20 @@ def _try(
 ) -> tuple[bool, set[type[Term]]]:
     """Run a term on a few events. Tell whether it read the vectors, and which terms it built."""
     history = _Trial.of(store, vectors)
-    history.reads_vectors, history.spreads = False, _UnitSpreads()
+    history.asked_for, history.spreads = set(), _UnitSpreads()
     with files_opened() as opened:
         try:
             built = build_term(statistic, history)
             for events in map(history.events.read, history.events.chunks[:1]):
                 rows = np.linspace(0, events.time.size - 1, _TRIAL_EVENTS).astype(np.intp)
-                built.values(events.sender[rows], events.receiver[rows], events.time[rows])
+                if history.facts.is_hyper:
+                    built.of_sets(history.hypergraph.edges.take(rows))
+                else:
+                    built.values(events.sender[rows], events.receiver[rows], events.time[rows])
         except _WantsVectors:
             pass
     loaded.record(opened)
-    return history.reads_vectors, history.term_classes
+    return bool(history.asked_for), history.term_classes
 
 
 def are_built_in(statistics: Iterable[str]) -> bool:

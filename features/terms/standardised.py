@@ -22,6 +22,8 @@ class Standardised(Term):
 
     def __init__(self, history: History, statistic: str) -> None:
         super().__init__(history)
+        if history.facts.participants:
+            raise InputError("std needs the moments of whole risk sets, which are too large for hyperevents.")
         self._statistic, self._inner = statistic, build_term(statistic, history)
         if self._inner.levels is not None or self._inner.elements:
             raise InputError(f"std takes one column of numbers, which {statistic!r} is not.")

@@ -8,6 +8,7 @@ import numpy as np
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.formula import WRAPPER_NAMES
 from remscale.features.arrays import Floats, Ints, Nodes, Values, window_start
+from remscale.features.hyperedges import Hyperedges
 from remscale.features.terms.base import Changes, Summand, Term
 from remscale.pipeline.storage.event_store import Sets
 
@@ -71,6 +72,9 @@ class Wrapped(Term):
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         return wrap(self._wrapper, np.asarray(self._inner.values(sender, receiver, time), float), self._statistic)
 
+    def of_sets(self, sets: Hyperedges) -> Values:
+        return wrap(self._wrapper, np.asarray(self._inner.of_sets(sets), float), self._statistic)
+
     def changes(self, times: Floats) -> Changes | None:
         return self._inner.changes(times)
 
@@ -99,6 +103,9 @@ class Lagged(Term):
 
     def values(self, sender: Nodes, receiver: Nodes, time: Floats) -> Values:
         return self._inner.values(sender, receiver, window_start(time, self._lag))
+
+    def of_sets(self, sets: Hyperedges) -> Values:
+        return self._inner.of_sets(sets._replace(time=window_start(sets.time, self._lag)))
 
     def changes(self, times: Floats) -> Changes | None:
         return self._inner.changes(window_start(times, self._lag))

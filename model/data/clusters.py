@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from remscale.features.arrays import Flags, Ints
 from remscale.model.design.survey import MAX_CLUSTERS
 from remscale.model.design.table_kernels import rank_clusters
-from remscale.model.passes import scramble
+from remscale.pipeline.hashing import scramble
 from remscale.pipeline.storage.shards import Shards
 
 

@@ -11,7 +11,8 @@ from remscale.data_specs.errors import InputError, Unidentified
 from remscale.features.arrays import Floats, distinct
 from remscale.model.design.effects import Linear
 from remscale.model.groupings import Identities
-from remscale.model.passes import read_inputs, real_members, scramble, take_readers
+from remscale.model.passes import read_inputs, real_members, take_readers
+from remscale.pipeline.hashing import scramble
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.memory import Budget
 from remscale.pipeline.runtime.progress import progress

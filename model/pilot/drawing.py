@@ -90,10 +90,12 @@ def _choose(
 
     def write(path: Path) -> None:
         from remscale.model.pilot.rounds import Pilot
+        from remscale.model.pilot.sets import SetPilot
         from remscale.model.pilot.timing import TimingPilot
 
+        kind = SetPilot if history.facts.is_hyper else TimingPilot if settings.samples_times else Pilot
         try:
-            design = (TimingPilot if settings.samples_times else Pilot)(risk, settings, horizon, n_events).run()
+            design = kind(risk, settings, horizon, n_events).run()
         except Unidentified as error:
             note = f"Controls are uniform, since the pilot fit to the first {n_events:,} events failed: {error}"
             design = SamplingDesign(

@@ -22,8 +22,8 @@ from remscale.features.draws import PILOT, THINNED, uniform
 from remscale.features.risk_sets.cases import Cases, select_cases
 from remscale.features.risk_sets.kinds import RiskSet
 from remscale.features.sampling.design import SamplingDesign
-from remscale.features.sampling.from_model import ModelProposal
 from remscale.features.sampling.mixture import KNOWN_PAIRS, Freeze, block_starts
+from remscale.features.sampling.proposals import pool_proposal
 from remscale.features.sampling.rejection import SetBatch
 from remscale.features.shards.build import take_workers
 from remscale.features.shards.writing import join_batches
@@ -64,15 +64,20 @@ class _Round(NamedTuple):
 class Pilot:
     """The search for one study's design."""
 
+    _cost = 1.0  # of a candidate, in those that are pairs
+
     def __init__(self, risk: RiskSet, settings: Model, horizon: float, n_events: int) -> None:
         self._risk, self._statistics = risk, statistics_of(settings.terms)
         self._settings = settings
         self._columns = TermColumns(self._statistics, risk.history)
         self._described = [c for name, built in self._columns.terms.items() for c in columns_of(name, built)]
-        sampling, with_pairs = first_sampling(risk, horizon, n_events, self._count_known_pairs(horizon))
-        names = Freeze(risk, self._columns, SamplingDesign(sampling=sampling), horizon).components()
+        self._design = self._first_design(horizon, n_events)
+
+    def _first_design(self, horizon: float, n_events: int) -> SamplingDesign:
+        sampling, with_pairs = first_sampling(self._risk, horizon, n_events, self._count_known_pairs(horizon))
+        names = Freeze(self._risk, self._columns, SamplingDesign(sampling=sampling), horizon).components()
         shares = {name: 1.0 for name in names if with_pairs or name != KNOWN_PAIRS}
-        self._design = SamplingDesign(sampling=replace(sampling, shares=shares))
+        return SamplingDesign(sampling=replace(sampling, shares=shares))
 
     def run(self) -> SamplingDesign:
         """Give the design. This raises ``Unidentified`` if the pilot can fit no term."""
@@ -81,7 +86,7 @@ class Pilot:
             n_events, n_pools = n_events + cases.time.size, n_pools + int(run_starts(cases.time, cases.sender).sum())
             blocks.append(cases.take(chosen))
         events_per_pool = n_events / n_pools if sampling.shared and n_pools else 1.0
-        most = given or most_candidates(sampling, events_per_pool)
+        most = given or most_candidates(sampling, events_per_pool, self._cost)
         size = min(sampling.candidates, most)
         self._find_shares(blocks)
         for check in range(1, _MOST_CHECKS + 1):
@@ -143,7 +148,7 @@ class Pilot:
         )
 
         def draw(piece: Cases) -> list[tuple[SetBatch, Floats]]:
-            proposal, found = ModelProposal(risk, TermColumns(self._statistics, risk.history), design), []
+            proposal, found = pool_proposal(risk, TermColumns(self._statistics, risk.history), design), []
             for pools, own in proposal.pools(piece):
                 batch, rows = proposal.keep(pools, own)
                 found.append((batch, pools.chances[:, rows[self._lots(own) < weighed_share]]))
@@ -184,7 +189,9 @@ class Pilot:
             return probabilities(problem.design, sets, point.table)[1]
 
         sampling, found = self._design.sampling, np.hstack(list(problem.likelihood.each("Weighing", in_pool)))
-        shares = best_shares(
-            sampling.shares, drawn.chances, found[:, drawn.weighed].T, sampling.candidates, prune=prune
-        )
+        shares = self._best_shares(drawn.chances, found[:, drawn.weighed].T, prune=prune)
         self._design = replace(self._design, sampling=replace(sampling, shares=shares))
+
+    def _best_shares(self, chances: Floats, in_pool: Floats, *, prune: bool) -> dict[str, float]:
+        sampling = self._design.sampling
+        return best_shares(sampling.shares, chances, in_pool, sampling.candidates, prune=prune)

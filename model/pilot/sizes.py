@@ -97,7 +97,7 @@ def first_sampling(risk: RiskSet, horizon: float, n_events: int, n_known_pairs: 
     return with_reference(sampling, n_events), with_pairs
 
 
-def most_candidates(sampling: Sampling, events_per_pool: float) -> int:
-    """Give the size of the largest pool that is affordable."""
-    per_event = max(_CANDIDATES / sampling.pilot_events, _CANDIDATES_PER_EVENT)
+def most_candidates(sampling: Sampling, events_per_pool: float, cost: float) -> int:
+    """Give the size of the largest pool that is affordable, if a candidate has the ``cost`` of so many pairs."""
+    per_event = max(_CANDIDATES / cost / sampling.pilot_events, _CANDIDATES_PER_EVENT)
     return int(np.clip(per_event * events_per_pool, sampling.controls, MAX_CONTROLS))

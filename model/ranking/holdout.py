@@ -18,7 +18,7 @@ from remscale.features.draws import RANKED, THINNED, uniform
 from remscale.features.history.history import History
 from remscale.features.opening import risk_set_of
 from remscale.features.risk_sets.cases import Cases, iter_cases, select_cases
-from remscale.features.risk_sets.kinds import RiskSet
+from remscale.features.risk_sets.kinds import RiskSet, require_pairs
 from remscale.features.shards.build import build_shards
 from remscale.features.terms import Term, build_term, build_terms, check_terms
 from remscale.features.whole_sets.sweep import TiedCases, count_columns
@@ -58,6 +58,7 @@ def evaluate(
     """
     if model.by:
         raise InputError("Evaluation takes one model for all events. Remove `by` from [model].")
+    require_pairs(store.manifest, "Evaluation")
     statistics = statistics_of(model.terms)
     check_terms(statistics, sample.plugins)
     risk = risk_set_of(History.of(store, vectors, resources), sample)

@@ -19,10 +19,11 @@ def known_sql(roster: str) -> str:
 
 def _appearances_sql(data: Data) -> str:
     """Select each node that sends or, outside citations, receives, with the time at which it first does."""
-    modes = {"sender": SENDS, "receiver": RECEIVES}
-    ends = [(end, modes[end] if data.two_mode else SENDS | RECEIVES) for end in rules_for(data).entering_ends]
+    modes, rules = {"sender": SENDS, "receiver": RECEIVES}, rules_for(data)
+    ends = [(end, modes[end] if data.two_mode else SENDS | RECEIVES) for end in rules.entering_ends]
     rows = " UNION ALL ".join(
-        f"SELECT {end}_key AS key, {end}_text AS text, time, {mode} AS mode FROM scoped_events WHERE reason IS NULL"
+        f"SELECT {end}_key AS key, {end}_text AS text, time, {mode} AS mode FROM scoped_events "
+        f"WHERE reason IS NULL AND {rules.entering_sql(end)}"
         for end, mode in ends
     )
     return f"""SELECT key, id_of(key, min(text)) AS id, min(time) AS time, min(mode)::TINYINT AS mode
@@ -32,15 +33,18 @@ def _appearances_sql(data: Data) -> str:
 def listed_sql(data: Data, *, has_nodes: bool, infer: bool) -> str:
     """Select the rows that describe nodes, with an entry time wherever there should be one."""
     unstated = rules_for(data).unstated_entry
+    seen = f"""
+        SELECT {SNAPSHOT} AS release, key, id, {"time" if infer else unstated} AS time, NULL::DOUBLE AS exit,
+               mode, NULL::VARCHAR AS type, false AS withdrawn
+        FROM ({_appearances_sql(data)})"""
     if not has_nodes:
-        return f"""
-            SELECT {SNAPSHOT} AS release, key, id, {"time" if infer else unstated} AS time, NULL::DOUBLE AS exit,
-                   mode, NULL::VARCHAR AS type, false AS withdrawn
-            FROM ({_appearances_sql(data)})"""
+        return seen
     if infer:
-        return f"""
+        listed = f"""
             SELECT listed.* REPLACE (coalesce(listed.time, seen.time) AS time)
-            FROM scoped_nodes AS listed LEFT JOIN ({_appearances_sql(data)}) AS seen USING (key)"""
+            FROM scoped_nodes AS listed LEFT JOIN ({seen}) AS seen USING (key)"""
+        documents = f"FROM ({seen}) ANTI JOIN scoped_nodes USING (key) WHERE mode = {RECEIVES}"
+        return f"{listed} UNION ALL BY NAME {documents}" if data.citing else listed
     return f"SELECT * REPLACE (coalesce(time, {unstated}) AS time) FROM scoped_nodes"
 
 

@@ -64,7 +64,7 @@ def write_events(
     if rules.lists_references and (repeated := _repeats(events, "sender", "receiver")).any():
         events = events.filter(~repeated)
         kept[np.flatnonzero(kept)[order[repeated]]] = False
-    aside = _describe_aside(database, rows.filter(~kept))
+    aside = describe_aside(database, rows.filter(~kept))
     references = REFERENCES.empty_table().select(["sender", "count"])
     if rules.lists_references:
         listed = aside["listed"].to_numpy()
@@ -77,7 +77,7 @@ def write_events(
     return {name: write_table(folder, name, table) for name, table in tables.items()}
 
 
-def _describe_aside(database: Database, rows: pa.Table) -> pa.Table:
+def describe_aside(database: Database, rows: pa.Table) -> pa.Table:
     """Give the rows that are set aside their ids, in a total order. One without a reason is a duplicate."""
     rows = rows.set_column(rows.schema.names.index("reason"), "reason", rows["reason"].fill_null("duplicate"))
     database.register("own_aside", rows)

@@ -17,6 +17,7 @@ from remscale.pipeline.ingest.attributes import names_in
 from remscale.pipeline.ingest.changes import KEY_OF, find_first_partition, relabel
 from remscale.pipeline.ingest.dating import redate
 from remscale.pipeline.ingest.events import EXTRAS, judged_sql, time_sql
+from remscale.pipeline.ingest.hyperevents import add_authors, participants_sql, write_hyperevents
 from remscale.pipeline.ingest.nodes import create_fresh_roster, listed_sql, one_row_each, with_everyone
 from remscale.pipeline.ingest.partitions import write_events, write_nodes
 from remscale.pipeline.ingest.people import Topic, find_topics
@@ -82,7 +83,7 @@ def resolve(
     # What else, besides the staged rows, decides a partition.
     recipe = digest(
         STAGE_VERSIONS["ingest"],
-        data.kind,
+        [data.kind, data.citing] if data.is_hyper else data.kind,
         data.cite_same_time,
         data.ignore_case,
         data.types,
@@ -96,7 +97,7 @@ def resolve(
     comparable = old is not None and old.manifest.rules == recipe
     starts = [partition.start for partition in old.partitions] if old and comparable else [-math.inf]
     first, by_partition = 0, []
-    if old and comparable and not timed and not redated and old.snapshot.is_whole():
+    if old and comparable and not (timed or redated or data.is_hyper) and old.snapshot.is_whole():
         first = find_first_partition(database, old, staged_parts(old.manifest.sources), staged)
         by_partition = [{t: old.snapshot.parts[name] for t, name in p.parts.items()} for p in old.partitions[:first]]
     for table in staged.keys() & KEY_OF.keys():
@@ -108,6 +109,8 @@ def resolve(
         listed = with_everyone(database, data, listed_sql(data, has_nodes="nodes" in staged, infer=infer))
         first_node = sum(parts["nodes"].info["rows"] for parts in by_partition)
         create_fresh_roster(database, data, listed, since=starts[first], first_node=first_node)
+        if data.is_bulk and data.is_hyper:
+            add_authors(database, data, staged)
         if old and first:
             for number, part in relabel(database, old, first).items():
                 by_partition[number]["aside"] = part
@@ -124,14 +127,18 @@ def resolve(
         queries = {"roster": "FROM fresh"} | _details(database, data, staged, topics)
         nodes = {name: Shuffle(database, name, sql, starts) for name, sql in queries.items()}
         advance(1)
-        events = Shuffle(database, "events", judged_sql(database, data, "scoped_events"), starts)
+        judged = participants_sql(database, data) if data.is_hyper else judged_sql(database, data, "scoped_events")
+        events = Shuffle(database, "events", judged, starts)
         advance(2)
     side_tables = write_side_tables(database, folder, data, staged, notes)
     database.run("DROP TABLE fresh")
 
     def write_partition(number: int) -> dict[str, Part]:
         with database.sibling() as own:
-            parts = write_events(own, folder, events.rows(number), rules, timed=timed)
+            if data.is_hyper:
+                parts = write_hyperevents(own, folder, events.rows(number), data)
+            else:
+                parts = write_events(own, folder, events.rows(number), rules, timed=timed)
             rows = {name: own_rows.rows(number) for name, own_rows in nodes.items()}
             return parts | write_nodes(own, folder, rows, topics)
 
@@ -139,7 +146,7 @@ def resolve(
     by_partition += threads.run(write_partition, range(first, len(starts)), "Writing partitions")
 
     # A citing node enters with its citations, so inferring that loses no event.
-    entry_inferred = infer and not rules.lists_references
+    entry_inferred = infer and not (rules.lists_references or data.citing)
     side_parts = {name: part.name for name, part in side_tables.items()}
     types = _list_types(database, folder, data, by_partition) if data.typed else []
     facts = [data.kind, data.cite_same_time, asdict(clock), data.two_mode, entry_inferred]
@@ -147,13 +154,16 @@ def resolve(
     seed = digest(facts, side_parts, sorted(of_nodes.faults), sorted(of_pairs.faults | of_globals.faults))
     if data.clock == "filing":  # an event's sender may enter in any later partition
         seed = digest(seed, [parts["nodes"].name for parts in by_partition])
+    set_aside = _count_reasons([parts["aside"] for parts in by_partition])
     nodes_set_aside = _count_reasons([parts["roster"] for parts in by_partition])
     if "withheld" in staged:
         nodes_set_aside |= dict(database.run("SELECT reason, count(*) FROM staged_withheld GROUP BY 1 ORDER BY 1"))
     manifest = StoreManifest(
         network=data.kind,
         clock=clock,
-        two_mode=data.two_mode,
+        two_mode=data.two_mode or data.teams_cite,
+        teams_cite=data.teams_cite,
+        participants=events.n_rows.total() - sum(set_aside.values()) if data.is_hyper else 0,
         cite_same_time=data.cite_same_time,
         entry_inferred=entry_inferred,
         cites_apart=cites_apart,
@@ -162,7 +172,7 @@ def resolve(
         types=types,
         has_sequences=data.sequence is not None,
         has_everyone=data.everyone is not None,
-        event_columns=[name for name in EXTRAS if name in event_columns],
+        event_columns=[name for name in EXTRAS if name in event_columns and not (data.is_bulk and data.is_hyper)],
         sources=records,
         rules=recipe,
         partitions=_chain(seed, starts, by_partition),
@@ -170,7 +180,7 @@ def resolve(
         attributes=[*own_attributes, *(name for topic in topics.values() for name in topic.attributes)],
         spelt=sorted(of_nodes.spelt),
         faults={"nodes": of_nodes.faults, "pairs": of_pairs.faults, "globals": of_globals.faults},
-        set_aside=_count_reasons([parts["aside"] for parts in by_partition]),
+        set_aside=set_aside,
         nodes_set_aside=nodes_set_aside,
         notes=notes,
     )

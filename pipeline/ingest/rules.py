@@ -4,6 +4,7 @@ The SQL fragments see a staged event as ``e``, its sender as ``s`` and its recei
 """
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.schemas import ITSELF, RECEIVER, SENDER
 from remscale.data_specs.settings.data import Data
 
 # The row is one that its sender really lists, whether or not the receiver is in the network.
@@ -28,6 +29,10 @@ class EventRules:
     def infers_entry(self, *, has_entries: bool, timed: bool) -> bool:
         """Tell whether a node without an entry time enters with its first event."""
         return self.data.infer_entry
+
+    def entering_sql(self, end: str) -> str:
+        """Give the condition under which a staged row makes the node at one of its ``entering_ends`` known."""
+        return "true"
 
     def time_sql(self, *, timed: bool) -> str:
         """Give an event's time."""
@@ -78,8 +83,19 @@ class CitationRules(EventRules):
         return {f"r.time {'>' if self.data.cite_same_time else '>='} {time}": "'receiver_not_older'"}
 
 
-_RULES = {"repeated": EventRules, "first-contact": FirstContactRules, "citation": CitationRules}
+class HyperRules(EventRules):
+    """A staged row is one participant of a hyperevent, and has the key of that end alone."""
+
+    def infers_entry(self, *, has_entries: bool, timed: bool) -> bool:
+        return self.data.infer_entry or self.data.citing
+
+    def entering_sql(self, end: str) -> str:
+        return f"side = {SENDER if end == 'sender' else ITSELF if self.data.citing else RECEIVER}"
+
+
+_RULES = {"repeated": EventRules, "first-contact": FirstContactRules, "citation": CitationRules, "hyper": HyperRules}
 
 
 def rules_for(data: Data) -> EventRules:
-    return _RULES[data.kind](data)
+    """A publisher's rows are judged as citations, even if they are then gathered into hyperevents."""
+    return _RULES["citation" if data.is_bulk else data.kind](data)

@@ -30,6 +30,10 @@ _ADVICE = {
 
 
 def _advice(data: Data, reason: str) -> str | None:
+    if data.is_hyper and not data.is_bulk and reason.startswith("unknown"):
+        return "Check that all tables spell their ids alike."
+    if reason == "receiver_not_older" and data.citing:
+        return "A document can cite only those with an earlier time."
     if reason == "receiver_not_older" and data.clock == "filing":
         return "Their receivers were not yet public when their senders were filed."
     if reason == "receiver_not_older" and data.format == "openalex":
@@ -40,7 +44,8 @@ def _advice(data: Data, reason: str) -> str | None:
 def _faults(manifest: StoreManifest) -> tuple[dict[str, int], int]:
     """Count the rows set aside by a fault, and those together with the kept ones."""
     faults = {reason: n for reason, n in manifest.set_aside.items() if reason not in _INTENDED}
-    return faults, sum(partition.n_events for partition in manifest.partitions) + sum(faults.values())
+    kept = manifest.participants or sum(partition.n_events for partition in manifest.partitions)
+    return faults, kept + sum(faults.values())
 
 
 def check_set_aside(data: Data, manifest: StoreManifest, folder: Folder) -> None:
@@ -71,7 +76,8 @@ def _example(folder: Folder, manifest: StoreManifest, reason: str) -> str:
 
     row, node = first("aside", filters=[("reason", "=", reason)]), first("nodes", columns=["id"])
     known = f"; the nodes have ids such as {node['id']!r}" if node and reason.startswith("unknown") else ""
-    return f" (such as {row['sender']!r} to {row['receiver']!r}{known})"
+    ends = " to ".join(repr(row[end]) for end in ("sender", "receiver") if row[end] is not None)
+    return f" (such as {ends}{known})"
 
 
 def note_oddities(database: Database, data: Data, manifest: StoreManifest, folder: Folder) -> list[str]:
@@ -91,7 +97,7 @@ def note_oddities(database: Database, data: Data, manifest: StoreManifest, folde
     elif not rules.lists_references and (strays := _stray_times(database, manifest, folder, "events", "sender")):
         shown = ", ".join(clock.spell(time) for time, _ in strays[:5])
         notes.append(f"Event times far from all others, {len(strays):,} in all: {shown}. Check them.")
-    if not rules.repeat_reason and rows > 100 and not _repeats(database, manifest, folder):
+    if not (rules.repeat_reason or data.is_hyper) and rows > 100 and not _repeats(database, manifest, folder):
         notes.append('No pair ever repeats. If each tie can form only once, set network = "first-contact".')
     return notes
 

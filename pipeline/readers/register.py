@@ -9,7 +9,7 @@ from remscale.data_specs.versions import READER_VERSIONS
 from remscale.pipeline.readers import openalex
 from remscale.pipeline.readers.patents import people, publications, releases, weekly_xml
 from remscale.pipeline.readers.staged import Request, Staged
-from remscale.pipeline.readers.tables import case_control, events, side_tables
+from remscale.pipeline.readers.tables import case_control, events, hyperevents, side_tables
 from remscale.pipeline.runtime.database import Database
 
 
@@ -81,6 +81,7 @@ READERS = {
     reader.name: reader
     for reader in (
         Reader("events", events.read_events, _own_table),
+        Reader("hyperevents", hyperevents.read_hyperevents, _own_table),
         Reader("nodes", side_tables.read_nodes, _own_nodes),
         Reader("attributes", side_tables.read_attributes, _own_table),
         Reader("pairs", side_tables.read_pairs, _own_table),

@@ -112,7 +112,7 @@ def list_sources(data: Data, needs: Needs = NO_NEEDS) -> list[SourceFile]:
     if not data.is_patents:
         # A folder of events may also hold the study's other tables.
         others = {file.path for file in files} | set(entries(Path(data.vectors)) if data.vectors is not None else ())
-        reader = "events" if data.format == "table" else "prepared"
+        reader = "prepared" if data.format != "table" else "hyperevents" if data.is_hyper else "events"
         paths = [path for path in expand(source, "source") if path == source or path not in others]
         if not paths:
             raise SourceAbsent(f"[data] source: {source} holds no file of events. Check the path.")

@@ -1,7 +1,7 @@
 """The shard format: sampled risk sets in Parquet, in natural units and in time order."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from remscale.data_specs.manifests import Column, ShardManifest
 from remscale.data_specs.schemas import OWN_TIME, SHARD
 from remscale.pipeline.storage.folder import Folder, Part, Snapshot
 
+# For each event, the nodes on one side of all its members, which are of one size, one member after another.
+LISTS = ("senders", "receivers")
 GROUP_EVENTS = 65_536  # in a row group; part of the format, since readers count on it
 
 
@@ -36,6 +38,7 @@ class SampledSets:
     receiver: NDArray[np.int32]
     offset: NDArray[Any] | None  # None: zero
     values: dict[str, NDArray[Any]]  # by column name, of any numeric dtype
+    lists: dict[str, pa.Array] = field(default_factory=dict)  # of hyperevents, by one of LISTS
 
 
 def _narrow(values: NDArray[Any]) -> NDArray[Any]:
@@ -67,8 +70,8 @@ def write_shard(path: Path, block: SampledSets) -> dict[str, Any]:
         members["offset"] = block.offset
     for name, values in members.items():
         columns |= {f"{name}#{j}": pa.array(row) for j, row in enumerate(_narrow(values))}
-    table = pa.table(columns)
-    table = table.cast(pa.schema(field.with_nullable(False) for field in table.schema))
+    table = pa.table(columns | block.lists)
+    table = table.cast(pa.schema(own.with_nullable(False) for own in table.schema))
     pq.write_table(
         table,
         path,
@@ -169,6 +172,11 @@ class Shards:
     def read_cases(self, group: RowGroup, name: str) -> NDArray[Any]:
         """Read a field or a column of the cases alone."""
         return self.read(group, [name], members=1)[name][0]
+
+    def read_lists(self, group: RowGroup) -> pa.Table:
+        """Read ``LISTS``."""
+        with pq.ParquetFile(self.snapshot.path(group.shard)) as file:
+            return file.read_row_group(group.number, LISTS, use_threads=False)
 
     def read(self, group: RowGroup, names: Sequence[str], members: int | None = None) -> dict[str, NDArray[Any]]:
         """Read fields of a ``SampledSets``, or columns, on the calling thread: of all members, or of the first few.

@@ -19,7 +19,7 @@ from remscale.pipeline.runtime.executor import Threads
 from remscale.pipeline.runtime.progress import progress
 from remscale.pipeline.storage.event_store import EventStore
 from remscale.pipeline.storage.folder import write_atomically
-from remscale.pipeline.storage.shards import RowGroup, Shards
+from remscale.pipeline.storage.shards import LISTS, RowGroup, Shards
 
 _FORMULA_STARTS = pa.array(list("=+-@\t\r"))
 _PARQUET = partial(pq.ParquetWriter, use_dictionary=False)  # dictionaries cost half as much again, and save 2%
@@ -87,11 +87,20 @@ def _rows(shards: Shards, ids: pa.Array, group: RowGroup) -> pa.Table:
         rows = np.broadcast_to(np.atleast_2d(values).T, real.shape)
         return rows[real] if padded else rows.ravel()
 
-    ends = {end: flat(arrays[end]) for end in ("sender", "receiver")}
+    if shards.manifest.has_sets:
+        names, lists = LISTS if shards.manifest.directed else ("members",), shards.read_lists(group)
+        rows = np.flatnonzero(real)
+        ends = {
+            name: _spell_sets(own, ids, shards.members).take(rows)
+            for name, own in zip(names, lists.columns, strict=False)
+        }
+    else:
+        nodes = {end: flat(arrays[end]) for end in ("sender", "receiver")}
+        ends = {end: ids.take(pa.array(own, mask=own < 0)) for end, own in nodes.items()}
     columns = {
         "event": flat(arrays["event"]),
         "case": flat((np.arange(shards.members) == 0).astype(np.int8)[:, None]),
-        **{end: ids.take(pa.array(nodes, mask=nodes < 0)) for end, nodes in ends.items()},
+        **ends,
         "time": flat(arrays["time"]),
         "offset": flat(arrays["offset"] if arrays["offset"].size else 0).astype(np.float64),
     }
@@ -101,6 +110,13 @@ def _rows(shards: Shards, ids: pa.Array, group: RowGroup) -> pa.Table:
             values = pa.array(column.levels, pa.string()).take(values.cast(pa.int32()))
         columns[column.name] = values
     return pa.table(columns)
+
+
+def _spell_sets(lists: pa.ChunkedArray, ids: pa.Array, members: int) -> pa.Array:
+    """Give each member of each event the ids of its nodes, joined by semicolons."""
+    whole = lists.combine_chunks()
+    offsets = np.r_[0, np.cumsum((whole.value_lengths().to_numpy() // members).repeat(members))]
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, ids.take(whole.flatten())), ";")
 
 
 def export_set_aside(store: EventStore, path: Path, *, nodes: bool) -> None:

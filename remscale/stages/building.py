@@ -114,7 +114,8 @@ class Embed(Stage):
         """Tell whether the study may leave some nodes out of all its risk sets, and needs no text of theirs."""
         sample = context.settings.sample
         is_narrow = sample.receiver_share < 1 or sample.classes or sample.end is not None
-        return bool(is_narrow) and context.settings.data.vectors is None and context.has_built_in_terms
+        data = context.settings.data
+        return bool(is_narrow) and data.vectors is None and not data.is_hyper and context.has_built_in_terms
 
     def versions(self) -> list[int]:
         return [*super().versions(), *READER_VERSIONS.values()]

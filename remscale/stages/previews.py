@@ -35,7 +35,7 @@ def plan_previews(context: Context) -> Iterator[Preview]:
             replace(settings, model=replace(settings.model, terms=terms), embedding=Embedding()),
             f"Preliminary: the {len(terms)} effects that need no text, not adjusted for text similarity",
         )
-    for share in _early_shares(context) if context.has_built_in_terms else ():
+    for share in _early_shares(context) if context.has_built_in_terms and not settings.data.is_hyper else ():
         yield Preview(
             "early",
             replace(settings, sample=replace(settings.sample, receiver_share=share)),

@@ -2,6 +2,7 @@
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.schemas import IN_SEQUENCE
+from remscale.data_specs.settings.spelling import LISTED_ROLES
 from remscale.pipeline.readers.parsing.cells import SAMPLED_CELLS, Cells
 from remscale.pipeline.readers.parsing.records import comment_advice
 from remscale.pipeline.readers.staged import Request
@@ -11,6 +12,7 @@ def spellings(request: Request, role: str) -> list[str]:
     """List the names that a column may have: the study's, then the usual ones."""
     own = request.spelling
     usual = ["entry", *own.names_of("time"), "time"] if role == "entry" else [role]
+    usual += [f"{role}s"] if role in LISTED_ROLES and request.data.is_hyper else []
     patent_id = ["patent_id"] if role == "id" and request.data.is_patents else []
     return [*own.names_of(role)[:1], *usual, *patent_id]
 

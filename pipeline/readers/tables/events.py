@@ -46,7 +46,7 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
             rows, extra["time"] = f"(SELECT *, {place}::DOUBLE AS place FROM cells)", "place"
             cells.findings.dated = False
         # Citations need no time, so a study's name for it may be meant for the nodes alone.
-        elif column := _time_column(cells):
+        elif column := time_column(cells):
             extra["time"] = read_time(cells, column)
             _refuse_time_of_day(cells, column, extra["time"])
             if data.needs_event_times:
@@ -82,7 +82,8 @@ def read_events(database: Database, path: Path, request: Request) -> Iterator[St
         yield Staged({"events": events_sql(keyed, reasons, extra)}, cells.findings)
 
 
-def _time_column(cells: Cells) -> str | None:
+def time_column(cells: Cells) -> str | None:
+    """Find the column of the events' times, which only citations can do without."""
     try:
         return (required_column if cells.data.needs_event_times else find_column)(cells, "time")
     except InputError as error:

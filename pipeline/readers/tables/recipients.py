@@ -29,7 +29,7 @@ def find_lists(cells: Cells, column: str) -> tuple[str, str] | None:
 
 def refuse_listed_senders(cells: Cells, column: str) -> None:
     if cells.data.recipient_separator != "" and (found := find_lists(cells, column)):
-        advice = 'An event has one sender. Correct it or, if each cell is one id, set recipient_separator = "".'
+        advice = 'For teams, set network = "hyper" in [data]. If each cell is one id, set recipient_separator = "".'
         cells.refuse(column, found[1], "seems to list several senders", advice)
 
 
@@ -44,8 +44,27 @@ def recipients_sql(cells: Cells, columns: list[str]) -> str | None:
     if len(columns) == 1 and not listing:
         return None
     lists = [_split(cells, c, separator or "") if c in listing else f"[{read_id(cells, c)}]" for c in columns]
+    return f"list_distinct({_ids_sql(lists)})"
+
+
+def participants_sql(cells: Cells, columns: list[str]) -> str:
+    """Give the nodes that a row lists on one side of a hyperevent. Semicolons and bars need no setting."""
+    lists = []
+    for column in columns:
+        separator = cells.data.recipient_separator
+        if separator is None and (found := find_lists(cells, column)):
+            separator = ";" if found[1] == cells.is_printed_list(column) else found[0]
+            if separator not in _SEPARATORS:
+                advice = f'Set recipient_separator = "{separator}" in [data], or "" if each cell is one id.'
+                cells.refuse(column, found[1], "seems to list several nodes", advice)
+        is_list = separator or cells.types[column].endswith("]")
+        lists.append(_split(cells, column, separator or "") if is_list else f"[{read_id(cells, column)}]")
+    return _ids_sql(lists)
+
+
+def _ids_sql(lists: list[str]) -> str:
     tidied = f"list_transform(list_concat({', '.join(lists)}), lambda x: tidy_id(x))"
-    return f"list_distinct(list_filter({tidied}, lambda x: x <> '' AND x NOT ILIKE 'undisclosed_recipients%'))"
+    return f"list_filter({tidied}, lambda x: x <> '' AND x NOT ILIKE 'undisclosed_recipients%')"
 
 
 def _split(cells: Cells, column: str, separator: str) -> str:
