@@ -14,6 +14,7 @@ import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from remscale.data_specs.errors import InputError
@@ -79,6 +80,60 @@ class Formula:
     @property
     def label(self) -> str:
         return ":".join(self.inputs)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeTerm:
+    """An entry ``random(end)`` or ``fixed(end)``, which gives each node, or each level of an attribute, an effect."""
+
+    label: str
+    variance: float | None  # None: it is estimated; infinite for fixed effects
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.variance == inf
+
+    @classmethod
+    def of(cls, statistic: str) -> "NodeTerm | None":
+        """Read a statistic, if it is one.
+
+        >>> NodeTerm.of("random(receiver.firm, variance=2)").variance, NodeTerm.of("inertia")
+        (2.0, None)
+        """
+        call = parse_call(statistic)
+        if call.core.name not in ("random", "fixed") or len(call.core.arguments) != 1:
+            return None
+        if call.inner:
+            raise InputError(f"Term {statistic!r}: a node effect goes inside no other term.")
+        variance = dict(call.options).get("variance")
+        if variance is not None and (
+            call.name == "fixed" or isinstance(variance, bool | str) or not 0 < variance < inf
+        ):
+            raise InputError(f"Term {statistic!r}: variance is a number above 0, and is for random effects alone.")
+        return cls(statistic, inf if call.name == "fixed" else variance and float(variance))
+
+    @staticmethod
+    def split(end: str) -> tuple[str, str]:
+        """Give the side that an argument names, and any attribute."""
+        side, _, attribute = (part.strip() for part in end.partition("."))
+        if side not in ("sender", "receiver", "node"):
+            raise InputError("give sender, receiver or node, or an attribute of one, as in receiver.firm.")
+        return side, attribute
+
+
+def split_node_terms(terms: Iterable[str]) -> tuple[tuple[str, ...], list[NodeTerm]]:
+    """Give the entries that are no node terms, and those that are."""
+    others, found = [], []
+    for entry in terms:
+        formula = parse_formula(entry)
+        own = list(filter(None, map(NodeTerm.of, formula.inputs)))
+        if own and (len(formula.inputs) > 1 or formula.linear):
+            raise InputError(f"Term {entry!r}: a node effect stands by itself in `terms`.")
+        found += own
+        others += [] if own else [entry]
+    if found and not others:
+        raise InputError("Node effects need another term beside them. Add one to `terms`.")
+    return tuple(others), found
 
 
 def canonical(name: object) -> str:

@@ -7,6 +7,9 @@ from typing import Any, Literal, Self
 from remscale.data_specs.clock import Clock
 from remscale.data_specs.records import Record
 
+# A year and an age share a trend within a risk set. A level is the number of a node effect.
+Role = Literal["year", "age", "level"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Fingerprint(Record):
@@ -150,7 +153,7 @@ class Column:
     statistic: str  # as spelt in the study; the same as `name` unless the statistic has many columns
     unit: str = ""  # for axis labels
     levels: tuple[str, ...] | None = None  # categorical: the values are positions in this
-    role: Literal["year", "age"] | None = None  # within a risk set, these two share a trend
+    role: Role | None = None
     harmonics: int = 0  # an hour of the day, whose effect is a sum of so many sines and as many cosines
 
 
@@ -193,6 +196,7 @@ class ShardManifest(_WithClock):
     period: tuple[float, ...] | None = None  # for the timing likelihood: controls are from all of it, at OWN_TIME
     has_sets: bool = False  # members are hyperevents, whose nodes are listed in `senders` and `receivers`
     by: str | None = None  # what the column GROUP holds, if there is one
+    level_names: dict[str, str] = field(default_factory=dict)  # by node term: the part that names its levels
     node_groups: dict[str, str] = field(default_factory=dict)  # by attribute: the part that numbers each node's value
 
 

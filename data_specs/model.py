@@ -34,6 +34,7 @@ class Model:
     by: str | None = None  # "category", "period" or a node's attribute: each group of events gets effects of its own
     breaks: tuple[Time, ...] = ()  # the times at which periods start; empty: decades
     base: dict[str, str | int] = field(default_factory=dict)  # by categorical statistic: its reference level
+    variances: Literal["corrected", "ml", "reml"] = "corrected"  # of random effects
     architecture: str | tuple[int, ...] = "small"  # DREAM: a name in ARCHITECTURES, or the hidden widths
     solver: Literal["hybrid", "adam"] = "hybrid"  # DREAM: with splines and Newton's method, or by Adam alone
     epochs: int | None = None  # of the Adam solver; None: enough for about 1,000 steps

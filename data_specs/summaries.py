@@ -64,6 +64,15 @@ class Equality:
 
 
 @dataclass(frozen=True, kw_only=True)
+class NodeTermSummary:
+    """The effects of one ``random`` or ``fixed`` term."""
+
+    levels: int  # that were in any set
+    variance: float | None = None  # None for fixed effects
+    infinite: int | None = None  # None for random effects
+
+
+@dataclass(frozen=True, kw_only=True)
 class FitSummary(Record):
     """What every fit reports."""
 
@@ -108,6 +117,8 @@ class SampledSummary(FitSummary):
     by: str | None = None
     groups: dict[str, int] | None = None  # events, by group
     equality: dict[str, Equality] | None = None  # by term
+    node_effects: dict[str, NodeTermSummary] | None = None
+    criterion: float | None = None  # ML's or REML's, where that chose the variances
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,10 @@ from remscale.model.archive import Arrays, load_archive, save_archive
 from remscale.model.variance import Contrast
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from matplotlib.figure import Figure
+
+    from remscale.model.nodes.effects import NodeEffect
 
 
 class Fit(ABC):
@@ -21,6 +24,11 @@ class Fit(ABC):
 
     kinds: ClassVar[tuple[str, ...]]  # that the class holds
     report: FitSummary
+    node_effects: "tuple[NodeEffect, ...]" = ()
+
+    def renumbered(self, names: Mapping[str, "pa.Array"]) -> Self:
+        """Give a fit, for scoring alone, whose node effects are numbered as these ``names`` of their levels are."""
+        return self
 
     @property
     def kind(self) -> str:

@@ -34,7 +34,7 @@ def read_inputs(
 
 def real_members(n_members: NDArray[np.int16], members: int) -> NDArray[np.bool_]:
     """Mark, with shape (members, events), the members that are not padding."""
-    return np.arange(members, dtype=np.int16)[:, None] < n_members
+    return np.arange(members, dtype=n_members.dtype)[:, None] < n_members
 
 
 def member_offsets(arrays: dict[str, NDArray[Any]], members: int) -> NDArray[np.float64] | None:

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING
 from threadpoolctl import threadpool_limits
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.formula import NodeTerm, split_node_terms
 from remscale.data_specs.model import NETWORK_KEYS, SAMPLED_KINDS, Model
+from remscale.data_specs.settings.applicability import check_with_node_effects
 from remscale.data_specs.versions import STAGE_VERSIONS
 from remscale.model.bands.describing import describe
 from remscale.model.checkpoint import Checkpoint
@@ -29,6 +31,7 @@ from remscale.model.design.table import Design
 from remscale.model.groupings import Groupings, choose_groupings
 from remscale.model.likelihood.cpu import Likelihood
 from remscale.model.likelihood.problem import SampledProblem
+from remscale.model.nodes.cache import NodeCache, factors_of
 from remscale.model.sampled_fit import SampledFit
 from remscale.model.solvers import estimate
 from remscale.pipeline.resources import Resources
@@ -86,7 +89,9 @@ def load_problem(shards: Shards, settings: Model, resources: Resources) -> Sampl
     with one_blas_thread():
         plan = make_plan(shards, settings, resources)
         design, survey, budget = plan.design, plan.survey, Budget(resources)
-        on_gpu = bool(design.tabulated) and _wants_gpu(settings, shards.n_events)
+        if factors := factors_of(shards, node_terms(shards, settings)):
+            check_with_node_effects(replace(settings, likelihood="timing" if shards.manifest.period else "order"))
+        on_gpu = bool(design.tabulated) and not factors and _wants_gpu(settings, shards.n_events)
         if settings.kind == "dream":
             _claim_networks(design, settings, budget)
         if on_gpu or settings.kind == "dream":
@@ -97,10 +102,11 @@ def load_problem(shards: Shards, settings: Model, resources: Resources) -> Sampl
         if on_gpu:
             from remscale.model.likelihood.gpu import TorchLikelihood
 
-            cache = ShardCache(shards, encoding, budget, device=TorchDevice("cuda"))
+            cache: ShardCache = ShardCache(shards, encoding, budget, device=TorchDevice("cuda"))
             likelihood: Likelihood = TorchLikelihood(cache, encoding, settings.seed)
         else:
-            likelihood = Likelihood(ShardCache(shards, encoding, budget), encoding, settings.seed)
+            cache = NodeCache(shards, encoding, factors, budget) if factors else ShardCache(shards, encoding, budget)
+            likelihood = Likelihood(cache, encoding, settings.seed)
         totals = drawn = likelihood.control_totals(survey.n_controls)
         if reference := shards.reference:
             own = KnotPositions(design, Clusters())
@@ -116,7 +122,7 @@ def fit_problem(
     start = problem.design.carry_over(warm_start.design, warm_start.table) if warm_start else None
     same_networks = warm_start and start is not None and warm_start.report.architecture == list(settings.layers)
     network = warm_start.state_dict if warm_start and same_networks else None
-    shards_key = problem.likelihood.cache.shards.snapshot.key
+    shards_key = problem.likelihood.cache.shards.key
     saved = Checkpoint(
         checkpoint, digest(STAGE_VERSIONS["fit"], shards_key, asdict(replace(settings, device="auto")), bool(network))
     )
@@ -131,6 +137,12 @@ def one_blas_thread() -> Iterator[None]:
     """Keep BLAS to one thread: passes have their own, and on small matrices its threads only wait."""
     with threadpool_limits(1, "blas"):
         yield
+
+
+def node_terms(shards: Shards, settings: Model) -> list[NodeTerm]:
+    """List those of the model, which by default has every column of the shards."""
+    statistics = dict.fromkeys(column.statistic for column in shards.columns if column.role == "level")
+    return split_node_terms(settings.terms)[1] if settings.terms else list(filter(None, map(NodeTerm.of, statistics)))
 
 
 def _groupings(shards: Shards, settings: Model, survey: Survey) -> Groupings | None:

@@ -17,9 +17,11 @@ from remscale.model.contrasts import EffectVariance, contrast_of
 from remscale.model.design.effects import BandedEffect, Effect, Inputs
 from remscale.model.design.table import Design
 from remscale.model.fit import Fit, require_inputs
+from remscale.model.nodes.effects import NodeEffect
 from remscale.model.variance import Contrast
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from matplotlib.figure import Figure
 
     from remscale.model.dream.network import DreamNetwork
@@ -31,7 +33,7 @@ _NETWORK = "network/"  # before the names of its arrays, in a model file
 class SampledFit(Fit):
     """Effects that were fitted to sampled risk sets."""
 
-    kinds: ClassVar[tuple[str, ...]] = SAMPLED_KINDS
+    kinds: ClassVar[tuple[str, ...]] = (*SAMPLED_KINDS, "cox")  # the last, where its whole risk sets were listed
 
     design: Design
     table: Floats
@@ -41,6 +43,20 @@ class SampledFit(Fit):
     state_dict: Arrays  # DREAM: of the network that gives the table
     variances: dict[str, EffectVariance] = field(default_factory=dict)  # by label; none if there are no bands
     anchors: Mapping[str, float] = field(default_factory=dict)  # by label: where `banded` is zero, if not on average
+    node_effects: tuple[NodeEffect, ...] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        """All that ``score`` reads."""
+        return [*self.design.inputs, *(name for own in self.node_effects for name in own.columns)]
+
+    def node_score(self, values: Inputs) -> Floats | float:
+        """Sum the node effects alone."""
+        return sum((own.score(values) for own in self.node_effects), 0.0)
+
+    def renumbered(self, names: Mapping[str, "pa.Array"]) -> Self:
+        found = (own.renumbered(names[own.label]) if own.label in names else own for own in self.node_effects)
+        return replace(self, node_effects=tuple(found))
 
     def effects(self) -> dict[str, NDArray[Any]]:
         """Tabulate the effects and their 95% bands, centred over the risk sets.
@@ -78,28 +94,34 @@ class SampledFit(Fit):
     def inputs(self) -> dict[str, dict[str, float] | None]:
         axes = (axis for effect in self.design.effects for axis in effect.axes)
         inputs = {a.name: dict(zip(a.levels, a.knots.tolist(), strict=True)) if a.levels else None for a in axes}
+        inputs |= dict.fromkeys(self.columns[len(self.design.inputs) :])
         return inputs | {GROUP: {name: code for code, name in self.design.groups}} if self.design.groups else inputs
 
     def effect_inputs(self) -> dict[str, tuple[str, ...]]:
-        return {effect.label: tuple(axis.name for axis in effect.axes) for effect in self.design.effects}
+        inputs = {effect.label: tuple(axis.name for axis in effect.axes) for effect in self.design.effects}
+        return inputs | {own.label: own.columns[:1] for own in self.node_effects}
 
     def with_only(self, labels: Collection[str]) -> Self:
         design = Design([effect for effect in self.design.effects if effect.label in labels])
         cells = [self.table[self.design.cells_of(effect)] for effect in (*design.tabulated, *design.linear)]
-        return replace(self, design=design, table=np.concatenate(cells), state_dict={})
+        kept = tuple(own for own in self.node_effects if own.label in labels)
+        return replace(
+            self, design=design, table=np.concatenate([np.empty(0), *cells]), state_dict={}, node_effects=kept
+        )
 
     def score(self, values: Inputs, time: Any = None) -> Floats:
         """Sum the effects, for one array of values by column name. Only ``x:time`` terms need ``time``.
 
         A level that the fit has not seen counts as missing.
         """
-        given = require_inputs(self.design.inputs, values, time)
-        arrays = np.broadcast_arrays(*(np.asarray(given[name], np.float64) for name in self.design.inputs))
-        inputs = dict(zip(self.design.inputs, arrays, strict=True))
+        given = require_inputs(self.columns, values, time)
+        arrays = np.broadcast_arrays(*(np.asarray(given[name], np.float64) for name in self.columns))
+        inputs = dict(zip(self.columns, arrays, strict=True))
         for name, codes in self.inputs().items():
             if codes:
                 inputs[name] = np.where(np.isin(inputs[name], list(codes.values())), inputs[name], np.nan)
-        return self.design.score(self.table, inputs)
+        score = self.design.score(self.table, inputs)
+        return score + self.node_score(inputs) if self.node_effects else score
 
     def figure(self) -> "Figure":
         """Draw each effect in its natural units, with its band and the density of the controls."""
@@ -151,7 +173,15 @@ class SampledFit(Fit):
         arrays |= {_NETWORK + name: array for name, array in self.state_dict.items()}
         for k, effect in enumerate(effects if self.variances else ()):
             arrays |= {f"variance{k}/{name}": array for name, array in self.variances[effect.label].to_arrays().items()}
-        return {"terms": [effect.to_json() for effect in effects], "summary": self.summary()}, arrays
+        meta: dict[str, Any] = {
+            "terms": [effect.to_json() for effect in effects],
+            "summary": self.summary(),
+            "nodes": [],
+        }
+        for k, (described, own) in enumerate(effect.to_archive() for effect in self.node_effects):
+            meta["nodes"].append(described)
+            arrays |= {f"nodes{k}/{name}": array for name, array in own.items()}
+        return meta, arrays
 
     @classmethod
     def from_archive(cls, meta: dict[str, Any], arrays: Arrays) -> Self:
@@ -167,4 +197,6 @@ class SampledFit(Fit):
             for k, effect in enumerate(effects)
             if (own := under(f"variance{k}/"))
         }
-        return cls(Design(effects), arrays["table"], banded, report, arrays["losses"], under(_NETWORK), variances)
+        nodes = tuple(NodeEffect.from_archive(own, under(f"nodes{k}/")) for k, own in enumerate(meta.get("nodes", ())))
+        table, losses = arrays["table"], arrays["losses"]
+        return cls(Design(effects), table, banded, report, losses, under(_NETWORK), variances, node_effects=nodes)

@@ -8,11 +8,13 @@ from remscale.model.archive import Arrays
 from remscale.model.checkpoint import Checkpoint
 from remscale.model.estimators.basis import spline_basis
 from remscale.model.estimators.estimate import Estimate, Quadratic
+from remscale.model.estimators.information import cell_information
 from remscale.model.estimators.linear import fit_linear
-from remscale.model.estimators.penalised import Solution
-from remscale.model.estimators.spline import fit_spline
+from remscale.model.estimators.penalised import Solution, draw_pairs, maximise_penalised
+from remscale.model.estimators.spline import expected_information, fit_spline
 from remscale.model.likelihood.problem import SampledProblem
 from remscale.model.newton import invert
+from remscale.model.nodes.cache import NodeCache
 
 
 def estimate(
@@ -26,15 +28,22 @@ def estimate(
     """Fit from the table ``start`` and an earlier ``network`` of the same shape, or from where ``checkpoint`` is."""
     checkpoint = checkpoint or Checkpoint()
     if not problem.design.tabulated:
-        return _estimate_linear(problem, start)
+        return _with_node_effects(problem, settings, _estimate_linear(problem, start))
     if settings.kind == "spline" or not problem.design.smooth:
-        return estimate_splines(problem, start)[0]
+        return _with_node_effects(problem, settings, estimate_splines(problem, start)[0])
     from remscale.model.dream import hybrid, plain_adam
 
     if settings.solver == "adam":
         return plain_adam.fit_by_adam(problem, settings, network, checkpoint)
     first, splines = estimate_splines(problem, checkpoint.state.get("table", start))
     checkpoint.update({"table": first.table})
+    if (first := _with_node_effects(problem, settings, first)).node_effects and first.maximum:
+        # The networks start from the splines' maximum with those effects held.
+        pairs = draw_pairs(problem.likelihood, first.table, cell_information(problem.design, splines.pairs))
+        coefficients = first.maximum.coefficients
+        splines = maximise_penalised(
+            problem.likelihood, splines.basis, coefficients, pairs, splines.priors, select=False
+        )
     return hybrid.fit_hybrid(problem, settings, first, splines, network, checkpoint)
 
 
@@ -42,6 +51,14 @@ def estimate_splines(problem: SampledProblem, start: Floats | None = None) -> tu
     """Fit penalised splines, whatever the kind of model."""
     splines, notes = fit_spline(problem, start)
     return Estimate(splines.table, splines.log_likelihood, splines.trace, Quadratic.of(splines), tuple(notes)), splines
+
+
+def _with_node_effects(problem: SampledProblem, settings: Model, first: Estimate) -> Estimate:
+    if not isinstance(cache := problem.likelihood.cache, NodeCache):
+        return first
+    from remscale.model.nodes.fitting import add_node_effects
+
+    return add_node_effects(problem, cache, settings, first, expected_information(problem))
 
 
 def _estimate_linear(problem: SampledProblem, start: Floats | None) -> Estimate:

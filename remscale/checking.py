@@ -35,6 +35,8 @@ def score_tests(fit: Fit, workspace: Workspace, outside: Sequence[str] | None) -
     """See ``Result.check``."""
     if not isinstance(fit, SampledFit):
         return pd.DataFrame(_checks(fit, workspace, outside).tests(), columns=ScoreTest._fields)
+    if fit.kind == "cox":
+        raise InputError('With hyperevents or node effects, these tests need kind = "linear".')
     if outside:
         raise InputError('Terms outside a model are tested only with kind = "cox". Add them to this one instead.')
     shards = workspace.current(FEATURES.name).shards
@@ -54,7 +56,7 @@ def baseline_hazard(fit: Fit, workspace: Workspace) -> pd.DataFrame:
 
 def _checks(fit: Fit, workspace: Workspace, outside: Sequence[str] | None) -> ExactChecks:
     if not isinstance(fit, CoxFit):
-        raise InputError('This is for kind = "cox". A sampled fit has its baseline in its report.')
+        raise InputError('This is for kind = "cox" without node effects. A sampled fit has its baseline in its report.')
     context, risk = open_risk_set(workspace)
     outside = usual_outside(risk) if outside is None else outside
     likelihood: Any = fit.report.likelihood

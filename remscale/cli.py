@@ -196,6 +196,12 @@ def effects(
     _open(study).export_effects(out, {term: "=".join(value) for term, *value in pairs})
 
 
+@app.command()
+def node_effects(study: StudyFile, out: OutFile) -> None:
+    """Write the random or fixed effect of each node, with its error."""
+    _open(study).export_node_effects(out)
+
+
 @app.command(context_settings={"ignore_unknown_options": True})  # so that a value may be negative
 def contrast(
     study: StudyFile,

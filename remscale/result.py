@@ -23,6 +23,7 @@ from remscale.pipeline.storage.folder import write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
     from matplotlib.figure import Figure
 
     from remscale.model.dream.network import DreamNetwork
@@ -90,6 +91,18 @@ class Result:
         import pandas as pd
 
         return pd.DataFrame(self.anchored(anchor).effects())
+
+    def node_effects(self) -> "pd.DataFrame":
+        """Give the columns ``term, level, events, estimate, se, lower, upper`` of ``random`` and ``fixed`` terms."""
+        import pyarrow as pa
+
+        return pa.concat_tables(self.node_tables()).to_pandas()
+
+    def node_tables(self) -> "list[pa.Table]":
+        """Give the same in Arrow, term by term."""
+        if not self.model.node_effects:
+            raise InputError("This model has no node effects. Add a term such as random(receiver).")
+        return [effect.table() for effect in self.model.node_effects]
 
     def plot(self, anchor: Mapping[str, Any] | None = None) -> "Figure":
         """Draw the effects with their bands, anchored as for ``effects``."""
@@ -160,7 +173,7 @@ class Result:
     def score(self, candidates: Any) -> NDArray[np.float64]:
         """Sum the effects for a table, or a dict of arrays, with an entry for each statistic.
 
-        Arrays may have any one shape, which the result shares. Categorical values are given by name. An effect
+        Arrays may have any one shape, which the result shares. Levels and nodes are given by name. An effect
         that varies with time needs ``time`` as well.
         """
         import pyarrow as pa
@@ -173,9 +186,12 @@ class Result:
         inputs = self.model.inputs()
         spellings = {parse_call(str(name)).canonical: name for name in candidates}
         names = {name: name if name in candidates else spellings.get(parse_call(name).canonical) for name in inputs}
-        given = {
-            name: _as_numbers(name, candidates[own], inputs[name]) for name, own in names.items() if own is not None
-        }
+        found = {name: candidates[own] for name, own in names.items() if own is not None}
+        for effect in self.model.node_effects:
+            for name in found.keys() & effect.columns:
+                levels = np.asarray(found[name])
+                found[name] = effect.numbers_of(pa.array(levels.ravel(), from_pandas=True)).reshape(levels.shape)
+        given = {name: _as_numbers(name, values, inputs[name]) for name, values in found.items()}
         try:
             arrays = np.broadcast_arrays(*given.values())
         except ValueError:

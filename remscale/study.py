@@ -158,6 +158,13 @@ class Study:
         path = self.workspace.output(path)
         write_columns(self.fit().anchored(anchor).effects(), path)
 
+    def export_node_effects(self, path: Path | str) -> None:
+        """Write what ``Result.node_effects`` gives, as CSV or Parquet."""
+        from remscale.output.export import write_tables
+
+        path = self.workspace.output(path)
+        write_tables(self.fit().node_tables(), path)
+
     def export_expected(self, path: Path | str, terms: Sequence[str] = (), *, by_year: bool = False) -> None:
         """Write what ``Result.expected`` gives, as CSV or Parquet."""
         from remscale.output.export import write_tables

@@ -36,7 +36,7 @@ def fit_shards(
     for key, value in model.items():
         if key not in hints:
             raise InputError(f"There is no setting {key!r}. {suggest(key, hints)}")
-        if key in ("kind", "solver", "bands", "device") and value not in get_args(hints[key]):
+        if key in ("kind", "solver", "bands", "device", "variances") and value not in get_args(hints[key]):
             raise InputError(f"{key} cannot be {value!r}. {suggest(value, get_args(hints[key]))}")
     check_model(Model(**model))
     shards = Shards.open(folder)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.formula import split_node_terms
 from remscale.data_specs.model import EXACT_KINDS, NETWORK_KEYS, Model
 from remscale.data_specs.settings.data import Data
 from remscale.data_specs.settings.sample import Evaluate, Sample
@@ -24,6 +25,8 @@ def check_applicable(settings: Settings) -> None:
     if model.kind in EXACT_KINDS and model.seed != settings.sample.seed:
         _refuse("model", model, Model(), [("seed", f'kind = "{model.kind}" draws nothing')])
     check_model(model)
+    if not model.terms:
+        _refuse("model", model, Model(), [("variances", "no term is a random effect")])
     _check_risk_set(data, settings.sample, model)
     if model.likelihood == "timing" and data.ordered:
         raise InputError(
@@ -77,6 +80,21 @@ def check_model(model: Model) -> None:
     if model.likelihood == "timing" and (model.kind == "aalen" or model.by):
         raise InputError('[model] likelihood = "timing" does not go with kind = "aalen" or with `by`. Remove one.')
     _refuse("model", model, Model(), _idle_model(model))
+    if split_node_terms(model.terms)[1]:
+        check_with_node_effects(model)
+
+
+def check_with_node_effects(model: Model) -> None:
+    clashes = {
+        "kind": ["aalen"],
+        "likelihood": ["timing"],
+        "solver": ["adam"],
+        "bands": ["bootstrap", "gp"],
+        "device": ["cuda"],
+    }
+    for key, values in clashes.items():
+        if getattr(model, key) in values:
+            raise InputError(f'[model] {key} = "{getattr(model, key)}" does not go with node effects. Remove one.')
 
 
 def refuse_embedding(embedding: Embedding, reason: str) -> None:
@@ -152,6 +170,8 @@ def _idle_sample(data: Data, sample: Sample, model: Model) -> Idle:
 
 def _idle_model(model: Model) -> Idle:
     this_kind = f'kind = "{model.kind}"'
+    if model.terms and all(term.is_fixed for term in split_node_terms(model.terms)[1]):
+        yield "variances", "no term is a random effect"
     if model.kind != "dream":
         yield " ".join(NETWORK_KEYS), f"{this_kind} has no neural network"
     if model.solver != "adam":

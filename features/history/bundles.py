@@ -64,7 +64,7 @@ def arrange(graph: Hypergraph, near_side: str, far_side: str | None, p: int, q: 
 
 
 def _split(near: NodeSets, far: NodeSets, *, in_two: bool) -> tuple[NodeSets, NodeSets, Ints]:
-    """Replace the smallest events by their pairs, which have a node on each side or both near. Give each one's event."""
+    """Replace the smallest events by their pairs, with a node on each side or both near. Give each one's event."""
     n_pairs = near.count_pairs(far if in_two else None)
     by_size = np.argsort(n_pairs, kind="stable")
     is_small = np.cumsum(n_pairs[by_size]) <= _PAIRS_PER_PARTICIPANT * (near.nodes.size + far.nodes.size)

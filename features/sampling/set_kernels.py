@@ -269,7 +269,7 @@ def draw_distinct(
     streams: Any, senders: Standing, receivers: Standing, fixed_senders: bool, time: Floats, bounds: Ints,
     is_taken: Flags, out_senders: NodeSets, out_receivers: NodeSets,
 ) -> None:  # fmt: skip
-    """Redraw, uniformly, all but the first of each event's rows ``bounds[i] <= row < bounds[i + 1]``. All then differ."""
+    """Redraw all but the first of each event's rows ``bounds[i] <= row < bounds[i + 1]``, so that all differ."""
     slots = np.zeros(4 * np.diff(bounds).max(), np.uint64)  # an open-addressed table of the sets' hashes
     for i in range(time.size):
         table, row = slots[: 4 * (bounds[i + 1] - bounds[i])], bounds[i]

@@ -81,7 +81,7 @@ class SetMixture:
         )
 
     def draw(self, seed: int, pool: Ints, number: Ints, cases: Hyperedges) -> tuple[Hyperedges, Flags]:
-        """Draw the candidate with this ``number`` in each ``pool``, of the sizes of these cases. Tell which are not void."""
+        """Draw the candidate with this ``number`` in each ``pool``, of these cases' sizes. Tell which are at risk."""
         space, drawn, at_risk = self._space, cases, np.ones(pool.size, bool)
         n_before, states = search_runs(self._graph.time, cases.time, "left"), streams(seed, POOLS, pool, 3 * number)
         for k, side in enumerate(space.sides, 1):

@@ -23,12 +23,13 @@ from remscale.features.shards.dealing import deal
 from remscale.features.shards.job import ShardJob, WorkerCache
 from remscale.features.shards.plan import SHARD_CELLS, Recipes, ShardPlan, plan_shards
 from remscale.features.shards.points import PointParts
+from remscale.features.terms import build_terms, level_names
 from remscale.features.terms.attributes import node_groups
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.executor import Cluster, Threads
 from remscale.pipeline.storage.event_store import EventStore
 from remscale.pipeline.storage.folder import Folder, Part, digest
-from remscale.pipeline.storage.shards import Shards, commit_shards
+from remscale.pipeline.storage.shards import Shards, commit_shards, write_level_names
 
 if TYPE_CHECKING:
     from remscale.features.vectors.mapped import Vectors
@@ -79,6 +80,9 @@ def build_shards(
     )
     grouped = {name: _write_groups(job, name) for name in settings.cluster_attributes}
     plans, columns, tallies = _write_missing(job)
+    terms = build_terms({own.statistic for own in columns if own.role == "level"}, History.of(store, None, resources))
+    named = write_level_names(folder, level_names(terms))
+    del terms
     # A fit that follows in this process counts on the whole memory setting.
     free_histories(store, vectors)
 
@@ -116,7 +120,9 @@ def build_shards(
         has_sets=store.manifest.is_hyper,
         by=settings.by,
         node_groups={name: part.name for name, part in grouped.items()},
+        level_names={name: part.name for name, part in named.items()},
         other_parts=[
+            *named.values(),
             *references,
             *undealt,
             *grouped.values(),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from remscale.data_specs.errors import InputError, suggest
-from remscale.data_specs.formula import canonical, parse_call
+from remscale.data_specs.formula import NO_GROUP, NodeTerm, canonical, parse_call
 from remscale.data_specs.manifests import Column
 from remscale.data_specs.schemas import ATTRIBUTE
 from remscale.data_specs.settings.sample import Sample
@@ -21,7 +21,14 @@ from remscale.features.arrays import run_starts
 from remscale.features.terms.wrappers import wrap
 from remscale.pipeline.storage.event_store import EventStore
 from remscale.pipeline.storage.folder import Folder, digest
-from remscale.pipeline.storage.shards import SampledSets, Shards, check_names, commit_shards, write_shard
+from remscale.pipeline.storage.shards import (
+    SampledSets,
+    Shards,
+    check_names,
+    commit_shards,
+    write_level_names,
+    write_shard,
+)
 
 _SHARD_ROWS = 2**19  # cases and controls
 
@@ -57,6 +64,31 @@ def _values(cells: pa.ChunkedArray, column: Column, wrappers: list[str]) -> NDAr
     return values
 
 
+class _Levels(NamedTuple):
+    """Those of a node term: the ids at one end, or the values of any column of the table."""
+
+    column: str
+    names: pa.Array
+
+    @classmethod
+    def of(cls, statistic: str, store: EventStore, file: pq.ParquetFile) -> "_Levels":
+        name = canonical(parse_call(statistic).arguments[0])
+        if name in ("sender", "receiver"):
+            if pc.min(file.read([name])[name]).as_py() < 0:
+                raise InputError(f"Term {statistic!r}: some cases or controls do not name their {name}. Add those ids.")
+            return cls(name, store.nodes("id").combine_chunks())
+        if name not in (known := ["sender", "receiver", *store.manifest.attributes]):
+            raise InputError(f"Term {statistic!r}: the rows have no column {name!r}. {suggest(name, known)}")
+        cells = file.read([ATTRIBUTE + name]).column(0)
+        return cls(ATTRIBUTE + name, cells.cast(pa.string()).fill_null(NO_GROUP).unique())
+
+    def numbers(self, rows: pa.Table) -> NDArray[np.int32]:
+        cells = rows[self.column]
+        if self.column.startswith(ATTRIBUTE):
+            cells = pc.index_in(cells.cast(pa.string()).fill_null(NO_GROUP), self.names)
+        return cells.to_numpy()
+
+
 def _whole_strata(file: pq.ParquetFile, step: int) -> Iterator[pa.Table]:
     """Read about ``step`` rows at a time, never splitting a case from its controls."""
     pending = file.schema_arrow.empty_table()
@@ -78,7 +110,8 @@ def shards_of_prepared(store: EventStore, sample: Sample, statistics: Sequence[s
     start, end = store.clock.period(sample)
     folder, (path,), members = Folder(root, "shards"), store.paths("rows"), manifest.members or 1
     file = pq.ParquetFile(path)
-    parsed = {statistic: _parse(statistic, manifest.attributes) for statistic in statistics or manifest.attributes}
+    levelled = {statistic: _Levels.of(statistic, store, file) for statistic in statistics if NodeTerm.of(statistic)}
+    parsed = {own: _parse(own, manifest.attributes) for own in statistics or manifest.attributes if own not in levelled}
     for _, name in parsed.values():
         store.require_sound("prepared", name)
     columns = [Column(own, own, levels=_levels(file, ATTRIBUTE + name)) for own, (_, name) in parsed.items()]
@@ -96,7 +129,8 @@ def shards_of_prepared(store: EventStore, sample: Sample, statistics: Sequence[s
             sender=sender[:1] if (sender == sender[0]).all() else sender,
             receiver=rows["receiver"].to_numpy()[row],
             offset=rows["offset"].to_numpy()[row] if "offset" in rows.schema.names else None,
-            values={c.name: _values(rows[ATTRIBUTE + parsed[c.name][1]], c, parsed[c.name][0])[row] for c in columns},
+            values={c.name: _values(rows[ATTRIBUTE + parsed[c.name][1]], c, parsed[c.name][0])[row] for c in columns}
+            | {statistic: own.numbers(rows)[row] for statistic, own in levelled.items()},
         )
         return write_shard(target, sets)
 
@@ -106,9 +140,20 @@ def shards_of_prepared(store: EventStore, sample: Sample, statistics: Sequence[s
     for number, rows in enumerate(_whole_strata(file, step)):
         time = rows["time"].to_numpy()
         if (modelled := rows.filter((start <= time) & (time <= end))).num_rows:
-            recipe = digest(STAGE_VERSIONS["features"], Path(path).name, number, start, end, list(parsed))
+            recipe = digest(STAGE_VERSIONS["features"], Path(path).name, number, start, end, [*parsed, *levelled])
             parts.append(folder.write(f"shard-{recipe}.parquet", partial(write, modelled)))
     if not parts:
         raise InputError("No case-control row is left to model. Check the file, and start and end in [sample].")
     outside = manifest.strata - sum(part.info["events"] for part in parts)
-    return commit_shards(folder, key, parts, columns, members=members, clock=store.clock, history_only=outside)
+    named = write_level_names(folder, {statistic: own.names for statistic, own in levelled.items()})
+    return commit_shards(
+        folder,
+        key,
+        parts,
+        [*columns, *(Column(statistic, statistic, role="level") for statistic in levelled)],
+        members=members,
+        clock=store.clock,
+        history_only=outside,
+        level_names={statistic: part.name for statistic, part in named.items()},
+        other_parts=named.values(),
+    )

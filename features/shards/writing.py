@@ -102,7 +102,7 @@ def join_batches(cases: Cases, batches: Iterable[SetBatch], risk: RiskSet) -> Sa
         time=cases.time,
         cluster=cases.cluster,
         risk_set_size=drawn["risk_set_size"],
-        n_members=drawn["n_members"].astype(np.int16),
+        n_members=drawn["n_members"].astype(np.int16 if len(drawn["receiver"]) < 2**15 else np.int32),
         sender=drawn["sender"][:1] if risk.fixed_sender else drawn["sender"],
         receiver=drawn["receiver"] if risk.has_receivers else np.full_like(drawn["receiver"], -1),
         offset=drawn.get("offset"),

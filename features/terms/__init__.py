@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import pyarrow as pa
+
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.limits import MAX_TERMS
 from remscale.data_specs.manifests import Column
@@ -22,6 +24,7 @@ from remscale.features.terms import (  # noqa: F401
 )
 from remscale.features.terms.base import Changes, Counting, CountingTerm, Summand, Term, term
 from remscale.features.terms.binding import bind, build_term
+from remscale.features.terms.levels import NodeLevel
 from remscale.features.terms.plugins import load_plugins
 from remscale.features.terms.reads import find_reads
 
@@ -37,6 +40,7 @@ __all__ = [
     "check_terms",
     "columns_of",
     "find_reads",
+    "level_names",
     "needs_vectors",
     "term",
 ]
@@ -70,6 +74,11 @@ def check_members(terms: Mapping[str, Term], sample: Sample) -> None:
                 f"Term {statistic!r} tells a sender from a receiver, which directed = false does not. Use inertia, "
                 "shared_partners, or both nodes' values, as in sum(degree) and max(x)."
             )
+
+
+def level_names(terms: Mapping[str, Term]) -> dict[str, pa.Array]:
+    """Name the levels of those terms that are node effects."""
+    return {statistic: built.level_names() for statistic, built in terms.items() if isinstance(built, NodeLevel)}
 
 
 def columns_of(statistic: str, built: Term) -> list[Column]:

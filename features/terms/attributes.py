@@ -77,7 +77,7 @@ class NodeAttribute:
             column = pa.chunked_array([*column.chunks, *later.cast(column.type).chunks])
         self._values, self.levels = encode(column, np.r_[history.entry, self.time])
         self._offsets = offsets_of(np.bincount(self.node, minlength=n_nodes if self.node.size else 0))
-        self._n_nodes = n_nodes
+        self._n_nodes, self._entry = n_nodes, history.entry
         self.has_gaps = bool(np.isnan(self._values).any())
         if listed := next((level for level in self.levels or () if ";" in level), None):
             raise InputError(
@@ -98,6 +98,16 @@ class NodeAttribute:
     def distinct_values(self) -> Floats:
         """List, ascending, the values that any node ever has."""
         return np.unique(self._values[~np.isnan(self._values)])
+
+    def in_order_of_appearance(self) -> tuple[Floats, Ints]:
+        """Give ``distinct_values``, and the place of each in the order in which they first hold."""
+        values = self._values[np.argsort(np.r_[self._entry, self.time], kind="stable")]
+        distinct, first = np.unique(values[~np.isnan(values)], return_index=True)
+        return distinct, np.argsort(np.argsort(first))
+
+    def changes(self, times: Floats) -> Changes:
+        step = np.searchsorted(times, self.time)
+        return Changes(step[step < times.size], self.node[step < times.size].astype(np.int64))
 
     def at(self, node: Nodes, time: Floats) -> Floats:
         if not self.node.size:
@@ -128,8 +138,7 @@ class OwnAttribute(_OnAttribute):
         return self._attribute.at(sender if self.scope == "sender" else receiver, time)
 
     def changes(self, times: Floats) -> Changes:
-        step = np.searchsorted(times, self._attribute.time)
-        return Changes(step[step < times.size], self._attribute.node[step < times.size].astype(np.int64))
+        return self._attribute.changes(times)
 
 
 @term("same")

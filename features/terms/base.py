@@ -9,6 +9,7 @@ import numpy as np
 
 from remscale.data_specs.durations import duration
 from remscale.data_specs.errors import InputError
+from remscale.data_specs.manifests import Role
 from remscale.features.arrays import Floats, Ints, Nodes, Values, window_start
 from remscale.features.candidates import Candidates
 from remscale.features.history.history import History
@@ -61,7 +62,7 @@ class Term:
     may_be_missing = True
     unit = ""
     harmonics = 0  # as in a `Column`
-    role: Literal["year", "age"] | None = None
+    role: Role | None = None
     levels: tuple[str, ...] | None = None  # categorical: the values are positions in this
     elements: tuple[str, ...] = ()  # the names of its columns, if it has several
 

@@ -20,7 +20,7 @@ def of_node(history: History, value: str) -> Term:
         built: Term = OwnAttribute(history, "sender", value)
     else:
         built = build_term(value, history)
-    if built.scope not in ("sender", "receiver") or built.levels is not None:
+    if built.scope not in ("sender", "receiver") or built.levels is not None or built.role == "level":
         raise InputError(f"{value!r} is not a number that one node has. Give such an attribute, or a degree.")
     return built
 

@@ -25,7 +25,7 @@ class Standardised(Term):
         if history.facts.participants:
             raise InputError("std needs the moments of whole risk sets, which are too large for hyperevents.")
         self._statistic, self._inner = statistic, build_term(statistic, history)
-        if self._inner.levels is not None or self._inner.elements:
+        if self._inner.levels is not None or self._inner.elements or self._inner.role == "level":
             raise InputError(f"std takes one column of numbers, which {statistic!r} is not.")
         self.may_be_missing, self.symmetric, self.drifts = (
             self._inner.may_be_missing,

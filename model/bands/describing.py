@@ -91,6 +91,8 @@ def describe(problem: SampledProblem, settings: Model, point: Estimate) -> Sampl
         cluster_freedom=variance.freedom if variance else None,
         sampling={key: vars(sampling)[key] for key in _SHOWN if vars(sampling)[key]} if sampling else None,
         gap=gap,
+        node_effects=point.node_terms,
+        criterion=point.criterion,
         by=manifest.by,
         groups=problem.plan.group_sizes or None,
         equality=equality_tests(problem, point, middle) if design.groups and variance else None,
@@ -107,7 +109,9 @@ def describe(problem: SampledProblem, settings: Model, point: Estimate) -> Sampl
     )
     variances = effect_variances(maximum, variance) if maximum and variance and clustered else {}
     banded = band_effects(problem, settings, point, variances)
-    return SampledFit(design, point.table, banded, report, point.losses, point.network, variances)
+    return SampledFit(
+        design, point.table, banded, report, point.losses, point.network, variances, node_effects=point.node_effects
+    )
 
 
 def _sampling_notes(sampling: Sampling | None, gap: dict[str, float] | None) -> list[str]:

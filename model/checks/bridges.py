@@ -67,9 +67,9 @@ def _scores(fit: SampledFit, shards: Shards) -> Iterator[tuple[Floats, Floats]]:
     """Give, in time order, the events' times, and each column of the case less its fitted mean over the set."""
     design = fit.design
     for group in shards.groups:
-        arrays = read_inputs(shards, group, [*design.inputs, TIME], ["n_members", "offset"])
+        arrays = read_inputs(shards, group, [*fit.columns, TIME], ["n_members", "offset"])
         offset = member_offsets(arrays, shards.members)
-        score = design.score(fit.table, arrays) + (0 if offset is None else offset)
+        score = design.score(fit.table, arrays) + fit.node_score(arrays) + (0 if offset is None else offset)
         chance = np.exp(score - np.logaddexp.reduce(score))
         columns = (
             own.columns(arrays)

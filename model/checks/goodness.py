@@ -124,10 +124,10 @@ def goodness_of_fit(fit: SampledFit, shards: Shards, resources: Resources) -> Go
 
     def task(item: tuple[RowGroup, int]) -> tuple[list[Floats], Floats, Floats]:
         group, first = item
-        arrays = read_inputs(shards, group, [*design.inputs, TIME], ["n_members", "offset"])
+        arrays = read_inputs(shards, group, [*fit.columns, TIME], ["n_members", "offset"])
         scores = [effect.evaluate(fit.table[design.cells_of(effect)], arrays) for effect in design.effects]
         offset = member_offsets(arrays, shards.members)
-        score = sum(scores, 0.0 if offset is None else offset) + np.zeros(arrays[TIME].shape)
+        score = sum(scores, 0.0 if offset is None else offset) + fit.node_score(arrays) + np.zeros(arrays[TIME].shape)
         p = np.exp(score - score.max(0))
         p /= p.sum(0)
         step = (first + np.arange(group.n_events)) * n_steps // shards.n_events

@@ -51,7 +51,7 @@ def baseline_hazard(fit: SampledFit, shards: Shards, resources: Resources) -> Ba
 
     def task(item: tuple[RowGroup, int]) -> tuple[Floats, Floats, float, float]:
         group, first = item
-        arrays = read_inputs(shards, group, [*fit.design.inputs, TIME], ["risk_set_size", "n_members", "offset"])
+        arrays = read_inputs(shards, group, [*fit.columns, TIME], ["risk_set_size", "n_members", "offset"])
         if not arrays["risk_set_size"].all():
             raise InputError("The baseline hazard needs the sizes of the risk sets, which a prepared table lacks.")
         score, offset = fit.score(arrays), member_offsets(arrays, shards.members)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import ARCHITECTURES, Model
 from remscale.features.arrays import Floats
-from remscale.model.sampled import load_problem, one_blas_thread
+from remscale.model.sampled import load_problem, node_terms, one_blas_thread
 from remscale.model.solvers import estimate
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.progress import progress
@@ -79,6 +79,8 @@ def cross_validate(
     """
     if folds < 2 or not architectures:
         raise InputError("Cross-validation needs at least 2 folds, and a candidate.")
+    if node_terms(shards, settings):
+        raise InputError("Cross-validation does not go with node effects. Choose an architecture without them.")
     candidates = [_settle(candidate, settings) for candidate in architectures]
     losses, sizes = np.zeros((len(candidates), folds)), np.zeros(folds)
     problem, loaded_for = None, None

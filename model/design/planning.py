@@ -7,7 +7,7 @@ from itertools import combinations, product
 import numpy as np
 
 from remscale.data_specs.errors import InputError, Unidentified
-from remscale.data_specs.formula import GROUP, IN_GROUP, TIME, Formula, parse_formulas
+from remscale.data_specs.formula import GROUP, IN_GROUP, TIME, Formula, parse_formulas, split_node_terms
 from remscale.data_specs.manifests import Column
 from remscale.data_specs.model import Model
 from remscale.model.design.cells import CURVE_KNOTS, SURFACE_KNOTS
@@ -118,10 +118,10 @@ def _add_main_effects(formulas: list[Formula], survey: Survey) -> list[str]:
 
 def _list_formulas(shards: Shards, settings: Model) -> list[Formula]:
     """Parse the terms, with one effect for each column of a statistic that has many."""
-    statistics = dict.fromkeys(column.statistic for column in shards.columns)
+    statistics = dict.fromkeys(column.statistic for column in shards.columns if column.role != "level")
     if shards.manifest.by:
         del statistics[GROUP]
-    written = parse_formulas(settings.terms) or [Formula((s,)) for s in statistics]
+    written = parse_formulas(split_node_terms(settings.terms)[0]) or [Formula((s,)) for s in statistics]
     formulas: dict[frozenset[str], Formula] = {}
     for formula in written:
         spellings = [

@@ -49,7 +49,7 @@ class Design:
 
     def score(self, table: Floats, values: Inputs) -> Floats:
         """Sum the effects. The result has the shape of the arrays in ``values``."""
-        total = np.zeros(values[self.inputs[0]].shape)
+        total = np.zeros(values[self.inputs[0]].shape if self.inputs else ())
         for effect in self.effects:
             total += effect.evaluate(table[self.cells_of(effect)], values)
         return total

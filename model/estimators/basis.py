@@ -66,7 +66,7 @@ class Basis:
 
     @property
     def size(self) -> int:
-        return self.spans[-1].stop
+        return sum(part.matrix.shape[1] for part in self.parts)
 
     def keeping(self, wanted: Callable[[EffectBasis, int], bool]) -> "Basis":
         """Give the basis of the columns that ``wanted(part, column)`` accepts."""

@@ -5,12 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
+from remscale.data_specs.summaries import NodeTermSummary
 from remscale.features.arrays import Floats
 from remscale.model.archive import Arrays
 from remscale.model.estimators.basis import Basis
 from remscale.model.estimators.penalised import Solution
 from remscale.model.estimators.smoothing import band_penalty
 from remscale.model.newton import invert
+from remscale.model.nodes.effects import NodeEffect
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,3 +59,6 @@ class Estimate:
     unbounded: frozenset[str] = frozenset()  # coefficients with no finite estimate
     losses: Floats = field(default_factory=lambda: np.zeros(0))  # DREAM: of each Adam step, per event
     network: Arrays = field(default_factory=dict)  # DREAM: the `state_dict` that gives the table
+    node_effects: tuple[NodeEffect, ...] = ()
+    node_terms: dict[str, NodeTermSummary] | None = None
+    criterion: float | None = None  # that chose their variances

@@ -39,7 +39,7 @@ def sampled_middle(
     """Estimate the variance of the score in the basis' coefficients, at ``table``. ``inverse`` is A^-1."""
     cache, design, size = likelihood.cache, likelihood.design, basis.size
     dtype = np.float64 if size <= _EXACT_SQUARES else np.float32  # a sketch has far more noise than rounding adds
-    multiples, rows = groupings.intersections, _cell_rows(basis, dtype)
+    multiples, rows = groupings.intersections, cell_rows(basis, dtype)
     n_members = cache.shards.n_events * cache.shards.members
     share = min(1.0, work / (n_members * size))
     n_rows = max(
@@ -88,7 +88,8 @@ def sampled_middle(
     return middle
 
 
-def _cell_rows(basis: Basis, dtype: type) -> CellRows:
+def cell_rows(basis: Basis, dtype: type) -> CellRows:
+    """Arrange a basis for the kernels."""
     design = basis.design
     first, size, pieces = np.zeros(design.size, np.int64), np.zeros(design.size, np.int64), {}
     for part, span in zip(basis.parts, basis.spans, strict=True):

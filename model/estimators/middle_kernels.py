@@ -70,6 +70,15 @@ def _fill_member(
         _add_cell(rows, rows.size.size - len(linear) + k, linear[k, member, event], out)
 
 
+@kernel
+def fill_members(
+    rows: CellRows, positions: Positions, n_curves: int, linear: Floats, member: Ints, event: Ints, out: Floats
+) -> None:
+    """Do the same for some members, in a row each."""
+    for i in range(member.size):
+        _fill_member(rows, positions, n_curves, linear, member[i], event[i], out[i])
+
+
 @inline_kernel
 def _add_square(vector: Floats, amount: float, hashed: Any, out: Floats) -> None:
     """Add the square of ``amount * vector`` to a square matrix, or itself with a random sign to a sketch's row."""

@@ -30,7 +30,7 @@ def fit_spline(problem: SampledProblem, start: Floats | None = None) -> tuple[So
     n_events = likelihood.n_events
     basis = spline_basis(design, totals, n_events)
     table = np.zeros(design.size) if start is None else basis.table(basis.project(start, totals))
-    expected, priors = _expected_information(problem), None
+    expected, priors = expected_information(problem), None
     pilot = likelihood.pilot()
     share = pilot.n_events / n_events if pilot else 1.0
     if pilot and start is None:
@@ -84,7 +84,7 @@ def _with_dispersion(problem: SampledProblem, solution: Solution, share: float) 
     return tuple(priors) if any(prior.dispersion > 1 for prior in priors) else None
 
 
-def _expected_information(problem: SampledProblem) -> Floats:
+def expected_information(problem: SampledProblem) -> Floats:
     """Guess the information in each cell when there are no effects."""
     design, n_events = problem.design, problem.likelihood.n_events
     expected = problem.totals * n_events / problem.survey.n_controls / 2

@@ -32,7 +32,7 @@ def probabilities(
     design: Design, sets: EncodedSets, table: Floats, weight: Floats = _UNWEIGHTED
 ) -> tuple[float, Floats]:
     """Give the log-likelihood, and the probability of each member with shape (members, events)."""
-    score = sets.offset.copy() if len(sets.offset) else np.zeros(sets.positions.shape[1:])
+    score = sets.offset.astype(np.float64) if len(sets.offset) else np.zeros(sets.positions.shape[1:])
     if len(sets.linear):
         score += np.tensordot(table[design.first_linear :], sets.linear, 1)
     if len(sets.positions):
@@ -69,6 +69,13 @@ def draw_member_pairs(
     design: Design, sets: EncodedSets, table: Floats, sampling_rate: Floats, weight: Any, rng: np.random.Generator
 ) -> MemberPairs:
     """Draw pairs: for each member, about its information times the highest ``sampling_rate`` among its cells."""
+    return choose_member_pairs(design, sets, table, sampling_rate, weight, rng)[0]
+
+
+def choose_member_pairs(
+    design: Design, sets: EncodedSets, table: Floats, sampling_rate: Floats, weight: Any, rng: np.random.Generator
+) -> tuple[MemberPairs, NDArray[np.int64]]:
+    """Do the same, and give each pair's two places in a flat (members, events) array as well."""
     _, p = probabilities(design, sets, table)
     members, events = p.shape
     cells = np.empty((design.n_curves + design.n_surfaces, members, events), np.uint16)
@@ -92,7 +99,7 @@ def draw_member_pairs(
     pair_kernels.draw_pairs(p, highest_rate, whole, counts, rng.random((2, total)), pairs, drawn)
     linear = sets.linear.reshape(-1, members * events)
     gaps = linear.take(pairs[0], axis=1) - linear.take(pairs[1], axis=1)
-    return MemberPairs(cells.reshape(-1, members * events).take(pairs, axis=1), gaps, drawn)
+    return MemberPairs(cells.reshape(-1, members * events).take(pairs, axis=1), gaps, drawn), pairs
 
 
 def join_pairs(parts: Iterable[MemberPairs]) -> MemberPairs:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from remscale.data_specs.errors import Unidentified
-from remscale.data_specs.formula import parse_formula
+from remscale.data_specs.formula import parse_formula, split_node_terms
 from remscale.data_specs.model import Model
 from remscale.features.sampling.design import SamplingDesign
 from remscale.model.design.effects import Linear
@@ -31,7 +31,7 @@ class PilotFit(NamedTuple):
     def of(cls, shards: Shards, model: Model, resources: Resources) -> "PilotFit":
         """Fit the terms that these events determine. The others, which all events may, get no effect."""
         kind: Any = "linear" if model.kind == "linear" else "spline"
-        terms = list(model.terms)
+        terms = list(split_node_terms(model.terms)[0])
         while True:
             settings = Model(kind=kind, terms=tuple(terms), bands="none", cluster="none", device="cpu")
             try:

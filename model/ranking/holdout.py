@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from remscale.data_specs.errors import InputError
-from remscale.data_specs.formula import parse_formula, statistics_of
+from remscale.data_specs.formula import parse_formula, split_node_terms, statistics_of
 from remscale.data_specs.model import EXACT_KINDS, Model
 from remscale.data_specs.settings.sample import Evaluate, Sample
 from remscale.features.arrays import Floats, distinct
@@ -81,7 +81,7 @@ def evaluate(
             fit = fit_sampled(shards, replace(model, bands="none"), replace(resources, memory_bytes=spare))
         uniformly = replace(training, counter_match=None)
         shards = build_shards(store, vectors, uniformly, statistics, Path(folder), resources)
-        logistic = logistic_baseline(shards, model.terms, terms, additive)
+        logistic = logistic_baseline(shards, split_node_terms(model.terms)[0], terms, additive)
 
     scorers = {model.kind: Scorer(statistics, fit.score, additive), "logistic regression": logistic}
     scorers |= count_baselines(risk, _RECENT_SHARE * (split - first))

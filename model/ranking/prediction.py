@@ -17,7 +17,7 @@ from remscale.features.history.history import History
 from remscale.features.history.newcomer import with_newcomer
 from remscale.features.opening import risk_set_of
 from remscale.features.risk_sets.kinds import RISK_SETS, make_risk_set
-from remscale.features.terms import Term, build_terms, check_terms, columns_of
+from remscale.features.terms import Term, build_terms, check_terms, columns_of, level_names
 from remscale.features.terms.binding import bind
 from remscale.features.terms.standardised import Standardised
 from remscale.features.whole_sets.sweep import WholeSets
@@ -136,7 +136,7 @@ def scorer_of(fit: Fit, terms: Mapping[str, Term], *, additive: bool = True) -> 
 
 def _with_own_levels(fit: Fit, terms: Mapping[str, Term]) -> Callable[[dict[str, Values], Any], Floats]:
     """Score by the names of levels, since the store may have renumbered them since the fit. A new one is missing."""
-    inputs, recodings = fit.inputs(), {}
+    fit, inputs, recodings = fit.renumbered(level_names(terms)), fit.inputs(), {}
     for column in (column for name, term in terms.items() for column in columns_of(name, term)):
         codes = inputs.get(column.name)
         if column.name in inputs and (codes is None) != (column.levels is None):

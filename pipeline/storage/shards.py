@@ -1,6 +1,6 @@
 """The shard format: sampled risk sets in Parquet, in natural units and in time order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from remscale.data_specs.formula import parse_call
 from remscale.data_specs.manifests import Column, ShardManifest
 from remscale.data_specs.schemas import OWN_TIME, SHARD
 from remscale.pipeline.storage.folder import Folder, Part, Snapshot
+from remscale.pipeline.storage.tables import write_table
 
 # For each event, the nodes on one side of all its members, which are of one size, one member after another.
 LISTS = ("senders", "receivers")
@@ -85,6 +86,13 @@ def write_shard(path: Path, block: SampledSets) -> dict[str, Any]:
     return {"events": table.num_rows}
 
 
+def write_level_names(folder: Folder, names: Mapping[str, pa.Array]) -> dict[str, Part]:
+    """Store the names of each node term's levels."""
+    return {
+        statistic: write_table(folder, "levels", pa.table({"name": names[statistic]})) for statistic in sorted(names)
+    }
+
+
 def commit_shards(
     folder: Folder,
     key: str,
@@ -146,6 +154,11 @@ class Shards:
         return cls(Folder(Path(root), "shards").require())
 
     @property
+    def key(self) -> str:
+        """What these shards were made from."""
+        return self.snapshot.key
+
+    @property
     def reference(self) -> "Shards | None":
         """Some of the events with uniform controls, where those of the shards are not: a picture of the risk sets."""
         manifest = self.manifest
@@ -158,6 +171,10 @@ class Shards:
         """Number each node's value, for those of the attributes that the shards hold."""
         parts = self.manifest.node_groups
         return {name: np.load(self.snapshot.path(parts[name])) for name in attributes if name in parts}
+
+    def level_names(self, statistic: str) -> pa.Array:
+        """Name the levels of a node term, by number."""
+        return pq.read_table(self.snapshot.path(self.manifest.level_names[statistic]))["name"].combine_chunks()
 
     def columns_of(self, statistic: str) -> list[Column]:
         """Find the columns of a statistic, however it is spaced, or one column by its own name."""
@@ -207,18 +224,41 @@ class Shards:
 class ShardsInMemory(Shards):
     """Sampled sets that are never written, as those of a pilot. They have no ``snapshot``."""
 
-    def __init__(self, sets: SampledSets, columns: Sequence[Column], clock: Clock, group_events: int) -> None:
+    def __init__(
+        self,
+        sets: SampledSets,
+        columns: Sequence[Column],
+        clock: Clock,
+        group_events: int,
+        *,
+        level_names: Mapping[str, pa.Array] | None = None,
+        node_groups: Mapping[str, NDArray[np.int32]] | None = None,
+        **more: Any,
+    ) -> None:
+        """``more`` is further fields of the manifest."""
+        self._level_names, self._node_groups = level_names or {}, node_groups or {}
+        none = np.empty((0, sets.time.size))
         self._arrays = (
-            {name: getattr(sets, name) for name in (*SHARD.names, "sender", "receiver", "offset")}
-            | {OWN_TIME: np.empty((0, sets.time.size))}
+            {name: getattr(sets, name) for name in (*SHARD.names, "sender", "receiver")}
+            | {OWN_TIME: none, "offset": none if sets.offset is None else sets.offset}
             | sets.values
         )
         firsts = range(0, sets.time.size, group_events)
         self._rows = {str(first): slice(first, first + group_events) for first in firsts}
         manifest = ShardManifest(
-            shards=[], columns=list(columns), members=len(sets.receiver), clock=clock, history_only=0
+            shards=[], columns=list(columns), members=len(sets.receiver), clock=clock, history_only=0, **more
         )
         self._describe(manifest, {name: sets.time[rows].size for name, rows in self._rows.items()})
+
+    @property
+    def key(self) -> str:
+        return ""
+
+    def level_names(self, statistic: str) -> pa.Array:
+        return self._level_names[statistic]
+
+    def node_groups(self, attributes: Iterable[str]) -> dict[str, NDArray[np.int32]]:
+        return {name: self._node_groups[name] for name in attributes if name in self._node_groups}
 
     def read(self, group: RowGroup, names: Sequence[str], members: int | None = None) -> dict[str, NDArray[Any]]:
         arrays = {name: self._arrays[name][..., self._rows[group.shard]] for name in names}

@@ -66,7 +66,8 @@ def write_frame(frame: Any, path: Path) -> None:
 
 def export_rows(shards: Shards, store: EventStore, path: Path) -> None:
     """Write a row for each case and each control, with the users' own ids."""
-    rows = partial(_rows, shards, store.nodes("id").combine_chunks())
+    levels = {statistic: shards.level_names(statistic) for statistic in shards.manifest.level_names}
+    rows = partial(_rows, shards, store.nodes("id").combine_chunks(), levels)
 
     def tables() -> Iterator[pa.Table]:
         with progress("Exporting", len(shards.groups)) as advance:
@@ -77,7 +78,7 @@ def export_rows(shards: Shards, store: EventStore, path: Path) -> None:
     write_tables(tables(), path)
 
 
-def _rows(shards: Shards, ids: pa.Array, group: RowGroup) -> pa.Table:
+def _rows(shards: Shards, ids: pa.Array, levels: dict[str, pa.Array], group: RowGroup) -> pa.Table:
     names = [column.name for column in shards.columns]
     arrays = read_inputs(shards, group, ["time", *names], ["event", "n_members", "sender", "receiver", "offset"])
     real = real_members(arrays["n_members"], shards.members).T
@@ -108,6 +109,8 @@ def _rows(shards: Shards, ids: pa.Array, group: RowGroup) -> pa.Table:
         values = pa.array(flat(arrays[column.name]).astype(np.float64), from_pandas=True)
         if column.levels is not None:
             values = pa.array(column.levels, pa.string()).take(values.cast(pa.int32()))
+        elif column.statistic in levels:
+            values = levels[column.statistic].take(values.cast(pa.int32()))
         columns[column.name] = values
     return pa.table(columns)
 

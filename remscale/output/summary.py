@@ -81,12 +81,18 @@ class Summary(dict[str, Any]):
     def estimates(self) -> list[TextTable]:
         fit = {"kind": self["kind"], "log-likelihood": self.get("log_likelihood")}
         fit |= {key: self.get(key) for key in ("likelihood", "ties") if self.get(key) in ("timing", "efron")}
-        fit |= {"clustered by": self.get("clustered_by")} | (self.get("sampling") or {})
+        fit |= {"criterion": self.get("criterion"), "clustered by": self.get("clustered_by")} | (
+            self.get("sampling") or {}
+        )
         sections = {
             f"Events by {self.get('by')}": self.get("groups"),
             "Coefficients by group": self._by_group(),
             "Tests that the groups are equal": self.get("equality"),
             "Coefficients": self.coefficient_rows(),
+            "Node effects": {
+                term: {key: value for key, value in row.items() if value is not None}
+                for term, row in (self.get("node_effects") or {}).items()
+            },
             "Importance": self.get("importance"),
             "Gap to the fit on whole risk sets": self.get("gap"),
             "Missing values": self.get("missing"),

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.manifests import EvaluationManifest, Published
+from remscale.data_specs.model import SAMPLED_KINDS
 from remscale.data_specs.settings.data import Data
 from remscale.data_specs.settings.study import Settings
 from remscale.data_specs.settings.writing import toml_document
@@ -37,7 +38,7 @@ def write_report(
     """Check the fit, draw all figures, and commit them with the page."""
     figures: dict[str, Figure] = {"effects": fit.figure()}
     page: dict[str, Any] = {"fit_tables": [], "is_prepared": context.is_prepared, "evaluation": []}
-    if isinstance(fit, SampledFit):
+    if isinstance(fit, SampledFit) and fit.kind in SAMPLED_KINDS:
         _check_sampled(context, fit, figures, page)
     if isinstance(fit, CoxFit):
         _check_exact(context, fit, figures, page)

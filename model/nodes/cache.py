@@ -1,0 +1,74 @@
+"""Row groups with their members' levels, and the node terms that those belong to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from remscale.data_specs.formula import NodeTerm
+from remscale.features.arrays import Floats, Nodes
+from remscale.model.archive import Arrays
+from remscale.model.data.cache import ShardCache
+from remscale.model.data.encoding import EncodedSets, KnotPositions
+from remscale.model.nodes.joint import LEVEL_BYTES, LevelledSets, with_effects
+from remscale.pipeline.runtime.memory import Budget
+from remscale.pipeline.storage.shards import Shards
+
+_MOST_LANES, _LANE_BYTES = 4, 16  # for each level
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """One node term. Its levels are the ``span`` of all, and its columns the ``ends`` of a row group's levels."""
+
+    term: NodeTerm
+    columns: tuple[str, ...]
+    names: pa.Array
+    span: slice
+    ends: slice
+
+
+def factors_of(shards: Shards, terms: Sequence[NodeTerm]) -> list[Factor]:
+    factors: list[Factor] = []
+    for term in terms:
+        columns = shards.columns_of(term.label)
+        names = shards.level_names(columns[0].statistic)
+        first, end = (factors[-1].span.stop, factors[-1].ends.stop) if factors else (0, 0)
+        span, ends = slice(first, first + len(names)), slice(end, end + len(columns))
+        factors.append(Factor(term, tuple(column.name for column in columns), names, span, ends))
+    return factors
+
+
+class _WithLevels:
+    """An encoding that adds ``levels``."""
+
+    def __init__(self, inner: KnotPositions, factors: Sequence[Factor]) -> None:
+        self._inner, self._firsts = inner, {name: own.span.start for own in factors for name in own.columns}
+        self.inputs: Sequence[str] = [*inner.inputs, *self._firsts]
+        self.fields, self.member_bytes = inner.fields, inner.member_bytes + 4 * len(self._firsts)
+
+    def encode(self, arrays: Arrays, members: int) -> Arrays:
+        levels = np.stack([arrays[name].astype(np.int32) + np.int32(first) for name, first in self._firsts.items()])
+        return self._inner.encode(arrays, members) | {"levels": levels}
+
+
+class NodeCache(ShardCache):
+    """Once ``effects`` are set, every reader of the sets finds them in the offsets."""
+
+    def __init__(self, shards: Shards, encoding: KnotPositions, factors: Sequence[Factor], budget: Budget) -> None:
+        self.factors, n_levels = factors, factors[-1].span.stop
+        self.effects: Floats | None = None
+        lanes = min(budget.resources.workers, _MOST_LANES)
+        budget.require((LEVEL_BYTES + _LANE_BYTES * (lanes - 1)) * n_levels, f"{n_levels:,} node effects")
+        super().__init__(shards, _WithLevels(encoding, factors), budget)
+        self.levelled = LevelledSets(self._with_levels, len(self.sizes), n_levels, min(lanes, self.readers.workers))
+
+    def read(self, number: int) -> Arrays:
+        sets, levels = self._with_levels(number)
+        return (sets if self.effects is None else with_effects(sets, levels, self.effects))._asdict()
+
+    def _with_levels(self, number: int) -> tuple[EncodedSets, Nodes]:
+        arrays = dict(super().read(number))
+        levels = arrays.pop("levels")
+        return EncodedSets(**arrays), levels
