@@ -26,6 +26,7 @@ class Quadratic:
     penalty: Floats
     band_penalty: Floats  # no stronger than `penalty`: the prior under which smoothing bias is allowed for
     dispersion: Floats  # for each coefficient: its penalty over its prior precision
+    given_nodes: Floats | None = None  # with node effects: the information, were those known
 
     @classmethod
     def of(cls, splines: Solution) -> "Quadratic":

@@ -57,12 +57,12 @@ def add_node_effects(
     squared_errors = 1 / (joint.point.information + precision + 1e-300)
     if is_dense:
         hessian = dense_hessian(joint)
-        information, explained, own = hessian.profile(precision, factors)
+        given_nodes, (information, explained, own) = hessian.of_coefficients, hessian.profile(precision, factors)
         _refuse_absorbed(maximum, information)
         squared_errors[hessian.free] = own + quadratic_form(explained, invert(information + maximum.penalty))
     else:
         rates = _MORE_PAIRS * sampling_rates(problem.design, cell_information)
-        information = estimated_profile(joint, precision, factors, rates, seed)
+        given_nodes, information = estimated_profile(joint, precision, factors, rates, seed)
         _refuse_absorbed(maximum, information)
     cache.effects, error = joint.effects, np.where(is_held, np.nan, np.sqrt(squared_errors)).astype(np.float32)
     effects = tuple(_effect_of(factor, joint.effects, error, events) for factor in factors)
@@ -73,7 +73,13 @@ def add_node_effects(
         table=joint.table,
         log_likelihood=value,
         trace=first.trace + tuple(joint.trace),
-        maximum=replace(maximum, coefficients=joint.coefficients.copy(), log_likelihood=value, information=information),
+        maximum=replace(
+            maximum,
+            coefficients=joint.coefficients.copy(),
+            log_likelihood=value,
+            information=information,
+            given_nodes=given_nodes,
+        ),
         notes=first.notes + tuple(_notes(summaries, cache)),
         node_effects=effects,
         node_terms=summaries,

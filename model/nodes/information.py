@@ -120,10 +120,12 @@ def dense_hessian(joint: Joint) -> Hessian:
     return Hessian(free, *(sum(parts) for parts in zip(*joint.sets.in_lanes(task), strict=True)))
 
 
-def estimated_profile(joint: Joint, precision: Floats, factors: Sequence[Factor], rates: Floats, seed: int) -> Floats:
-    """Estimate the information of the coefficients, for any number of levels.
+def estimated_profile(
+    joint: Joint, precision: Floats, factors: Sequence[Factor], rates: Floats, seed: int
+) -> tuple[Floats, Floats]:
+    """Estimate the information of the coefficients for known node effects, and for unknown ones.
 
-    It is the least, over all W, of the information in x - W[level] plus the penalty on W. The search is among the
+    The second is the least, over all W, of the information in x - W[level] plus the penalty on W. The search is among the
     multiples of W = H_ub over the diagonal of H_uu, and the sums are over weighted pairs of members, drawn at the
     ``rates`` of the cells. Only those pairs' levels need a row of W.
     """
@@ -158,7 +160,7 @@ def estimated_profile(joint: Joint, precision: Floats, factors: Sequence[Factor]
         joined = np.hstack(columns)
         squares += (joined.T * weight[rows]) @ joined
     corner, crossed, rest = squares[:size, :size], squares[size:, :size], squares[size:, size:]
-    return _left_of(corner, crossed.T @ invert(rest + np.diag(1e-6 * rest.diagonal())) @ crossed)
+    return corner, _left_of(corner, crossed.T @ invert(rest + np.diag(1e-6 * rest.diagonal())) @ crossed)
 
 
 def _draw_pairs(joint: Joint, members: _Members, rates: Floats, seed: int) -> tuple[Values, Floats, Nodes]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from remscale.features.arrays import Floats, Nodes, run_starts
+from remscale.features.arrays import Floats, Ints, Nodes, run_starts
 from remscale.features.draws import uniform
 from remscale.features.sampling.urns import Urns
 from remscale.model.data.encoding import EncodedSets
@@ -24,13 +24,14 @@ _MEMBERS = 2**22  # at most, in all: a variance is then measured to about 1%
 _MOST_COPIES = 8  # of small data, whose own noise is then far the larger
 _MOST_PIECES = 32  # from all over the period
 _FEWEST_LEVELS = 50
+_WIDEST = 128  # members: a larger set is nearly as good as a whole one, and so are this many of equal chance
 _NO_BASIS, _NO_MATRIX = Basis(Design([]), ()), np.zeros((0, 0))
 
 
 class _Piece(NamedTuple):
     sets: EncodedSets  # with the whole score as the offset
     levels: Nodes
-    pool: Nodes  # events that draw their controls from one pool have one number
+    pool: Ints  # events that draw their controls from one pool have one number
 
 
 class Simulator:
@@ -38,7 +39,7 @@ class Simulator:
 
     def __init__(self, cache: NodeCache, table: Floats, design: Design, census: Floats, seed: int) -> None:
         shards, self._factors, self._seed, self._lanes = cache.shards, cache.factors, seed, cache.levelled.lanes
-        scale = _MEMBERS / (shards.n_events * shards.members)
+        scale = _MEMBERS / (shards.n_events * min(shards.members, _WIDEST))
         self._n_copies = int(np.clip(scale, 1, _MOST_COPIES))
         numbers = np.arange(len(cache.sizes))
         if scale < 1:
@@ -72,9 +73,13 @@ class Simulator:
 def _piece(cache: NodeCache, number: int, share: float, table: Floats, design: Design) -> _Piece:
     (sets, levels), shards = cache.levelled.read(number), cache.shards
     count = max(1, round(share * levels.shape[2]))
-    with np.errstate(divide="ignore"):
-        score = np.log(probabilities(design, sets, table)[1][:, :count])
     pool = np.arange(count)
+    if shards.members > _WIDEST:
+        score = np.zeros((_WIDEST, count))
+        levels = np.arange(len(levels) * _WIDEST, dtype=np.int32).repeat(count).reshape(-1, *score.shape)
+    else:
+        with np.errstate(divide="ignore"):
+            score = np.log(probabilities(design, sets, table)[1][:, :count])
     if shards.manifest.sampling and shards.manifest.sampling.shared:
         time, sender = (
             shards.read(shards.groups[number], ["time"])["time"],

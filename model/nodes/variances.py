@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 FIRST_VARIANCE, LEAST_VARIANCE, _LARGEST_VARIANCE = 0.5, 1e-6, 50.0
 _MAX_ROUNDS = 25
 _SETTLED, _STALE = 0.01, 0.1  # changes in a log variance: that end the search, and that call for a new simulation
-_ROUGH = 1e-4  # a tolerance, for each level: the sum of squares is then good to about 1%
+_ROUGH = 1e-4  # a tolerance, for each effect that the data determines: the sum of squares is then good to about 1%
 _EXACT = 1e-13
 
 
@@ -35,7 +35,9 @@ def precision_of(spans: Sequence[slice], variances: Sequence[float]) -> Floats:
 
 def _moments(joint: Joint, spans: Sequence[slice], variances: Floats, rows: Sequence[int]) -> tuple[Floats, Floats]:
     """Fit, and give some terms' plain estimates over their variances, and the slope of those in the log variance."""
-    joint.maximise(precision_of(spans, variances.tolist()), _ROUGH * np.count_nonzero(joint.point.information))
+    precision = precision_of(spans, variances.tolist())
+    shares = joint.point.information / (joint.point.information + precision + 1e-300)
+    joint.maximise(precision, _ROUGH * min(shares[spans[k]].sum() for k in rows))
     ratios, slopes = np.empty((2, len(rows)))
     for place, k in enumerate(rows):
         information, effects = joint.point.information[spans[k]].astype(float), joint.effects[spans[k]]

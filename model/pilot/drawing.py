@@ -1,11 +1,12 @@
 """From a store to the shards of one model: choose the design, and draw by it."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from remscale.data_specs.errors import Unidentified
-from remscale.data_specs.formula import statistics_of
+from remscale.data_specs.formula import split_node_terms, statistics_of
 from remscale.data_specs.manifests import Sampling, ShardManifest
 from remscale.data_specs.model import Model
 from remscale.data_specs.settings.sample import Sample
@@ -18,7 +19,13 @@ from remscale.features.shards.build import build_shards, free_histories
 from remscale.features.shards.plan import Recipes
 from remscale.features.shards.points import PointParts
 from remscale.features.terms import check_terms
-from remscale.model.pilot.sizes import choose_controls, find_horizon, whole_sets, with_reference
+from remscale.model.pilot.sizes import (
+    choose_controls,
+    controls_for_node_effects,
+    find_horizon,
+    whole_sets,
+    with_reference,
+)
 from remscale.pipeline.capacity import check_shards
 from remscale.pipeline.resources import Resources
 from remscale.pipeline.storage.event_store import EventStore
@@ -87,6 +94,9 @@ def _choose(
         return SamplingDesign(sampling=with_reference(SamplingDesign.plain(sample).sampling, n_events)), None
     if not settings.samples_times and (whole := whole_sets(risk, n_events)):
         return SamplingDesign(sampling=whole), None
+
+    if split_node_terms(settings.terms)[1]:
+        risk.sample = sample = replace(sample, controls=controls_for_node_effects(sample, n_events))
 
     def write(path: Path) -> None:
         from remscale.model.pilot.rounds import Pilot

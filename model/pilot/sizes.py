@@ -15,6 +15,7 @@ from remscale.features.sampling.mixture import standing_nodes
 _GRID = 2 ** (1 / 3)  # the ratio of one horizon's events to the last: about four years of patents
 _WHOLE_MEMBERS = 2**20  # up to so many in all, whole risk sets are quicker than a pilot
 _STORED_MEMBERS = 2**22  # these are fitted in a few seconds
+_FOR_NODE_EFFECTS = 16  # times as many
 _MOST_CONTROLS = 32  # sampling then adds about 3% to the variance, if the mixture is good
 FEWEST_CANDIDATES = 8
 _CANDIDATES, _CANDIDATES_PER_EVENT = 2**27, 3  # the most that are scored by default: the larger of these
@@ -59,6 +60,11 @@ def with_reference(sampling: Sampling, n_events: int) -> Sampling:
 def choose_controls(sample: Sample, n_events: int) -> int:
     affordable = int(np.clip(_STORED_MEMBERS // n_events, 1, _MOST_CONTROLS))
     return sample.controls or min(affordable, sample.candidates or affordable)
+
+
+def controls_for_node_effects(sample: Sample, n_events: int) -> int:
+    """Afford more. A node's effect rests on the sets that it is in, and a rough one biases the other effects."""
+    return choose_controls(sample, max(1, n_events // _FOR_NODE_EFFECTS))
 
 
 def whole_sets(risk: RiskSet, n_events: int) -> Sampling | None:
