@@ -44,7 +44,7 @@ lint: $(READY)
 	cd build/types && ../../$(VENV)/bin/mypy --config-file ../../pyproject.toml -p remscale
 
 # BENCH names modules of benchmarks/; ARGS=--quick makes them small.
-BENCH ?= patents embedding training gpu mgcv networks shapes real_data patent_studies butts
+BENCH ?= patents embedding training gpu mgcv networks shapes real_data patent_studies butts hyperevents node_effects
 bench: $(READY)
 	$(foreach name,$(BENCH),$(VENV)/bin/python -m benchmarks.$(name) $(ARGS) &&) true
 

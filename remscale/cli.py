@@ -67,7 +67,8 @@ def init(
     separator: Annotated[str | None, typer.Option(help="The sign between cells.")] = None,
     ordered: Annotated[bool, typer.Option("--ordered", help="The rows have no times, and are in order.")] = False,
     template: Annotated[
-        str | None, typer.Option(help="A ready-made study of PatentsView: patents, localisation, examiners or policy.")
+        str | None,
+        typer.Option(help="A ready-made study of PatentsView: patents, localisation, examiners, policy or teams."),
     ] = None,
 ) -> None:
     """Look at the data and write a commented study."""

@@ -23,7 +23,7 @@ from remscale.pipeline.storage.shards import check_names
 
 SHARD_CELLS = 2**25  # members times columns, at most: this bounds the memory of a task
 _FIELDS = 4  # that a member has besides its statistics: two nodes, an offset and a share of its event's
-_TASK_SETS = 2**18  # hyperevents in a shard, which are each far more work than a pair
+_SET_TASKS, _TASK_SETS = 4, (2**13, 2**18)  # for hyperevents: shards of a chunk, and the bounds on one's candidates
 _TASK_CANDIDATES, _MOST_TASKS = 2**19, 64  # work on pools is cut finer, so that small data uses every core
 
 
@@ -85,8 +85,6 @@ def plan_shards(
         digest(design.digest, groups and [groups.by, groups.column]),
     )
     most = min(CHUNK_EVENTS, max(1, SHARD_CELLS // ((sampling.controls + 1) * (len(recipes.columns) + _FIELDS))))
-    if history.facts.is_hyper:
-        most = max(1, _TASK_SETS // (1 + (sampling.candidates or sampling.controls)))
     if sampling.candidates:
         most = min(most, max(_TASK_CANDIDATES // sampling.candidates, sampling.pilot_events // _MOST_TASKS))
     plans = []
@@ -97,6 +95,9 @@ def plan_shards(
             start if start > partition.start or sampling.candidates else None,
             end if end < partition.stop else None,
         ]
+        if history.facts.is_hyper:
+            width = 1 + (sampling.candidates or sampling.controls)
+            most = int(np.clip((chunk.stop - chunk.first) * width // _SET_TASKS + width, *_TASK_SETS)) // width
         pieces = chunk.split(most)
         if len(pieces) > 1 and (recipes.leaves_events_out or start > partition.start or end < partition.stop):
             pieces = _split_by_cases(risk(), chunk, most)

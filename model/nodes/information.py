@@ -125,9 +125,9 @@ def estimated_profile(
 ) -> tuple[Floats, Floats]:
     """Estimate the information of the coefficients for known node effects, and for unknown ones.
 
-    The second is the least, over all W, of the information in x - W[level] plus the penalty on W. The search is among the
-    multiples of W = H_ub over the diagonal of H_uu, and the sums are over weighted pairs of members, drawn at the
-    ``rates`` of the cells. Only those pairs' levels need a row of W.
+    The second is the least, over all W, of the information in x - W[level] plus the penalty on W. The search is
+    among the multiples of W = H_ub over the diagonal of H_uu, and the sums are over weighted pairs of members, drawn
+    at the ``rates`` of the cells. Only those pairs' levels need a row of W.
     """
     members, diagonal = _Members(joint), joint.point.information
     gaps, weight, levels = _draw_pairs(joint, members, rates, seed)

@@ -24,7 +24,7 @@ _SIDE_TABLES = {
     "changes": ("changes",),
     "globals": ("globals",),
 }
-_TEMPLATES = ("patents", "localisation", "examiners", "policy")
+_TEMPLATES = ("patents", "localisation", "examiners", "policy", "teams")
 _TRIAL_BYTES = 5 * 10**7  # larger data is not ingested just to draft its study
 _COMMENTS = {
     "network": "citation | repeated | first-contact",
