@@ -68,6 +68,7 @@ class NodeTermSummary:
     """The effects of one ``random`` or ``fixed`` term."""
 
     levels: int  # that were in any set
+    df: float  # the effective number of effects
     variance: float | None = None  # None for fixed effects
     infinite: int | None = None  # None for random effects
 

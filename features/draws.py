@@ -57,4 +57,4 @@ def uniform(seed: int, purpose: int, identity: Ints, counter: Ints | None = None
     """Give the same as numbers in [0, 1)."""
     bits = streams(seed, purpose, identity, counter)
     bits >>= np.uint64(11)
-    return bits.view(np.int64) * 2.0**-53
+    return np.multiply(bits.view(np.int64), 2.0**-53)

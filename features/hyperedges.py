@@ -108,6 +108,9 @@ class Hyperedges(NamedTuple):
     def take(self, rows: Values) -> "Hyperedges":
         return Hyperedges(self.senders.take(rows), self.receivers.take(rows), self.time[rows])
 
+    def with_side(self, name: str, sets: NodeSets) -> "Hyperedges":
+        return self._replace(senders=sets) if name == "senders" else self._replace(receivers=sets)
+
     def side(self, name: str) -> NodeSets:
         """Give the ``senders``, the ``receivers``, or ``all`` participants."""
         if name == "all":

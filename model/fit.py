@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from matplotlib.figure import Figure
 
-    from remscale.model.nodes.effects import NodeEffect
+    from remscale.model.node_effect import NodeEffect
 
 
 class Fit(ABC):

@@ -17,7 +17,7 @@ from remscale.model.contrasts import EffectVariance, contrast_of
 from remscale.model.design.effects import BandedEffect, Effect, Inputs
 from remscale.model.design.table import Design
 from remscale.model.fit import Fit, require_inputs
-from remscale.model.nodes.effects import NodeEffect
+from remscale.model.node_effect import NodeEffect
 from remscale.model.variance import Contrast
 
 if TYPE_CHECKING:

@@ -101,9 +101,12 @@ def _on_whole_sets(name: str, result: Result) -> tuple[float, dict[str, object]]
 
 def _degrees_of_freedom(result: Result) -> float:
     report = result.model.report
-    if isinstance(report, SampledSummary) and report.kind != "linear":
-        return sum(report.degrees_of_freedom.values()) or math.nan
-    return sum(row.estimate is not None for row in report.coefficients.values())
+    df: float = sum(row.estimate is not None for row in report.coefficients.values())
+    if not isinstance(report, SampledSummary):
+        return df
+    if report.kind in ("spline", "dream"):
+        df = sum(report.degrees_of_freedom.values()) or math.nan
+    return df + sum(own.df for own in (report.node_effects or {}).values())
 
 
 def _test(result: Result, earlier: Mapping[str, Result]) -> dict[str, object]:

@@ -94,7 +94,7 @@ class SetMixture:
                     states, standing, self._graph.side(side), n_before, cases.time, given, space.is_one_mode,
                     self._is_taken, out, at_risk,
                 )  # fmt: skip
-            drawn = drawn._replace(**{side: out.in_order()})
+            drawn = drawn.with_side(side, out.in_order())
         return drawn, at_risk
 
     def chances(self, sets: Hyperedges) -> tuple[Floats, Floats]:

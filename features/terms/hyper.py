@@ -31,7 +31,7 @@ class Meeting(NamedTuple):
     order: int = 1
 
 
-class _OnSets(CountingTerm):
+class _OnHyperevents(CountingTerm):
     takes_sets = symmetric = True
 
     def __init__(self, history: History, counting: Counting, sum: object = False) -> None:
@@ -73,7 +73,7 @@ class _OnSets(CountingTerm):
         return total if self._is_sum else total / np.where(count > 0, count, np.inf)
 
 
-class _Overlap(_OnSets):
+class _Overlap(_OnHyperevents):
     """The weight of the past events that had a subset of the candidate, averaged over such subsets."""
 
     def __init__(self, history: History, counting: Counting, sum: object, *meetings: Meeting) -> None:
@@ -201,7 +201,7 @@ class Geometric(_Overlap):
 
 @term("exact", (S, R))
 @term("unordered", (ALL,))
-class Repetition(_OnSets):
+class Repetition(_OnHyperevents):
     """The weight of the past events with just the candidate's nodes on these ``sides``."""
 
     def __init__(self, history: History, sides: tuple[str, ...], counting: Counting) -> None:
@@ -233,7 +233,7 @@ class Repetition(_OnSets):
 @term("coauthor_wrote", (S, S), (ITSELF, S))
 @term("cited_author_before", (S, CITED), (ITSELF, S))
 @term("cited_by_author", (CITED, S), (ITSELF, S))
-class Closure(_OnSets):
+class Closure(_OnHyperevents):
     """Two steps from a sender to a receiver or, with no ``of_receiver``, to another sender.
 
     Each step is given by the side on which that node was in a past event, and the side on which the third node was.

@@ -48,7 +48,7 @@ class EncodedSets(NamedTuple):
 
     positions: Any  # uint16 (curves + 2 * surfaces, members, events)
     linear: Any  # float64 (linear cells, members, events)
-    offset: Any  # float64 (members, events), -inf for padding; no rows if it is zero throughout
+    offset: Any  # floats (members, events), -inf for padding; no rows if it is zero throughout
     cluster: Any  # int32 (events,), as `Clusters` numbers it
 
 
@@ -82,6 +82,8 @@ class KnotPositions:
         for cell, column in enumerate(column for effect in design.linear for column in effect.columns(arrays)):
             np.subtract(column, self.shifts[cell], out=linear[cell])
         offset = member_offsets(arrays, members)
+        if offset is not None and arrays["offset"].dtype == np.float32:
+            offset = offset.astype(np.float32)
         cluster = self.clusters.number(arrays[self.clusters.field])
         return EncodedSets(positions, linear, np.zeros((0, n_events)) if offset is None else offset, cluster)._asdict()
 

@@ -12,7 +12,7 @@ from remscale.model.estimators.basis import Basis
 from remscale.model.estimators.penalised import Solution
 from remscale.model.estimators.smoothing import band_penalty
 from remscale.model.newton import invert
-from remscale.model.nodes.effects import NodeEffect
+from remscale.model.node_effect import NodeEffect
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ _MOST_LANES, _LANE_BYTES = 4, 16  # for each level
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class LevelColumns:
     """One node term. Its levels are the ``span`` of all, and its columns the ``ends`` of a row group's levels."""
 
     term: NodeTerm
@@ -29,21 +29,21 @@ class Factor:
     ends: slice
 
 
-def factors_of(shards: Shards, terms: Sequence[NodeTerm]) -> list[Factor]:
-    factors: list[Factor] = []
+def factors_of(shards: Shards, terms: Sequence[NodeTerm]) -> list[LevelColumns]:
+    factors: list[LevelColumns] = []
     for term in terms:
         columns = shards.columns_of(term.label)
         names = shards.level_names(columns[0].statistic)
         first, end = (factors[-1].span.stop, factors[-1].ends.stop) if factors else (0, 0)
         span, ends = slice(first, first + len(names)), slice(end, end + len(columns))
-        factors.append(Factor(term, tuple(column.name for column in columns), names, span, ends))
+        factors.append(LevelColumns(term, tuple(column.name for column in columns), names, span, ends))
     return factors
 
 
 class _WithLevels:
     """An encoding that adds ``levels``."""
 
-    def __init__(self, inner: KnotPositions, factors: Sequence[Factor]) -> None:
+    def __init__(self, inner: KnotPositions, factors: Sequence[LevelColumns]) -> None:
         self._inner, self._firsts = inner, {name: own.span.start for own in factors for name in own.columns}
         self.inputs: Sequence[str] = [*inner.inputs, *self._firsts]
         self.fields, self.member_bytes = inner.fields, inner.member_bytes + 4 * len(self._firsts)
@@ -56,7 +56,9 @@ class _WithLevels:
 class NodeCache(ShardCache):
     """Once ``effects`` are set, every reader of the sets finds them in the offsets."""
 
-    def __init__(self, shards: Shards, encoding: KnotPositions, factors: Sequence[Factor], budget: Budget) -> None:
+    def __init__(
+        self, shards: Shards, encoding: KnotPositions, factors: Sequence[LevelColumns], budget: Budget
+    ) -> None:
         self.factors, n_levels = factors, factors[-1].span.stop
         self.effects: Floats | None = None
         lanes = min(budget.resources.workers, _MOST_LANES)

@@ -8,16 +8,16 @@ import numpy as np
 from remscale.data_specs.errors import InputError
 from remscale.data_specs.model import Model
 from remscale.data_specs.summaries import NodeTermSummary
-from remscale.features.arrays import Floats, Nodes
+from remscale.features.arrays import Flags, Floats, Nodes, Values
 from remscale.model.data.encoding import EncodedSets
 from remscale.model.estimators.estimate import Estimate, Quadratic
 from remscale.model.estimators.information import sampling_rates
 from remscale.model.likelihood.problem import SampledProblem
 from remscale.model.likelihood.sets import probabilities
 from remscale.model.newton import invert, unidentified
+from remscale.model.node_effect import UNBOUNDED, NodeEffect
 from remscale.model.nodes import kernels
-from remscale.model.nodes.cache import Factor, NodeCache
-from remscale.model.nodes.effects import UNBOUNDED, NodeEffect
+from remscale.model.nodes.cache import LevelColumns, NodeCache
 from remscale.model.nodes.information import MOST_DENSE, dense_hessian, estimated_profile
 from remscale.model.nodes.joint import Joint
 from remscale.model.nodes.simulated import Simulator
@@ -66,7 +66,11 @@ def add_node_effects(
         _refuse_absorbed(maximum, information)
     cache.effects, error = joint.effects, np.where(is_held, np.nan, np.sqrt(squared_errors)).astype(np.float32)
     effects = tuple(_effect_of(factor, joint.effects, error, events) for factor in factors)
-    summaries = {own.label: _summarise(own, variance) for own, variance in zip(effects, variances, strict=True)}
+    used = np.where(is_held, 0, 1 - precision * squared_errors)
+    summaries = {
+        own.label: _summarise(own, variance, float(used[factor.span].sum()) - factor.term.is_fixed)
+        for own, variance, factor in zip(effects, variances, factors, strict=True)
+    }
     value = joint.point.log_likelihood
     return replace(
         first,
@@ -99,7 +103,7 @@ def _take_census(cache: NodeCache, problem: SampledProblem, table: Floats) -> Fl
     return sum(cache.levelled.in_lanes(task), np.zeros(()))
 
 
-def _starting_effects(census: Floats, factors: Sequence[Factor]) -> tuple[Floats, np.ndarray]:
+def _starting_effects(census: Floats, factors: Sequence[LevelColumns]) -> tuple[Floats, Flags]:
     """Give the effects to start from, and mark those that stay: zero with no data, and infinite fixed ones."""
     wins, loses = census[:, 1] > 0, census[:, 2] > 0
     start, is_held = np.zeros(len(census)), ~(wins | loses)
@@ -127,7 +131,7 @@ def _refuse_absorbed(maximum: Quadratic, information: Floats) -> None:
             raise unidentified(name, "is determined by the fixed effects")
 
 
-def _effect_of(factor: Factor, effects: Floats, error: Floats, events: Nodes) -> NodeEffect:
+def _effect_of(factor: LevelColumns, effects: Floats, error: Values, events: Nodes) -> NodeEffect:
     estimate, is_free = effects[factor.span].copy(), ~np.isnan(error[factor.span])
     if factor.term.is_fixed:
         estimate[is_free] -= estimate[is_free].mean()
@@ -136,12 +140,12 @@ def _effect_of(factor: Factor, effects: Floats, error: Floats, events: Nodes) ->
     )
 
 
-def _summarise(effect: NodeEffect, variance: float) -> NodeTermSummary:
+def _summarise(effect: NodeEffect, variance: float, df: float) -> NodeTermSummary:
     is_infinite = abs(effect.estimate) == UNBOUNDED
     levels = int(np.count_nonzero(~np.isnan(effect.error) | is_infinite))
     if variance == np.inf:
-        return NodeTermSummary(levels=levels, infinite=int(is_infinite.sum()))
-    return NodeTermSummary(levels=levels, variance=variance if variance > LEAST_VARIANCE * 1.01 else 0.0)
+        return NodeTermSummary(levels=levels, df=df, infinite=int(is_infinite.sum()))
+    return NodeTermSummary(levels=levels, df=df, variance=variance if variance > LEAST_VARIANCE * 1.01 else 0.0)
 
 
 def _notes(summaries: dict[str, NodeTermSummary], cache: NodeCache) -> Iterator[str]:

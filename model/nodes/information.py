@@ -5,6 +5,7 @@ With H the penalised information, that is H_bb - H_bu H_uu^-1 H_ub. Up to ``MOST
 
 import threading
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from remscale.model.estimators.middle_kernels import fill_members
 from remscale.model.likelihood.sets import choose_member_pairs, probabilities
 from remscale.model.newton import invert
 from remscale.model.nodes import kernels
-from remscale.model.nodes.cache import Factor
+from remscale.model.nodes.cache import LevelColumns
 from remscale.model.nodes.joint import Joint, with_effects
 
 MOST_DENSE = 2500
@@ -36,7 +37,7 @@ class Hessian(NamedTuple):
     crossed: Floats  # (free, coefficients)
     of_effects: Floats
 
-    def penalised(self, precision: Floats, factors: Sequence[Factor]) -> Floats:
+    def penalised(self, precision: Floats, factors: Sequence[LevelColumns]) -> Floats:
         """Give H_uu. Nothing determines the mean of a term's fixed effects, so that is held at zero."""
         matrix, own = self.of_effects.copy(), self.of_effects.diagonal()
         for factor in factors:
@@ -46,11 +47,11 @@ class Hessian(NamedTuple):
         matrix.flat[:: len(matrix) + 1] += precision[self.free] + _FAINT * own
         return matrix
 
-    def whole(self, joint: Joint, precision: Floats, factors: Sequence[Factor]) -> Floats:
+    def whole(self, joint: Joint, precision: Floats, factors: Sequence[LevelColumns]) -> Floats:
         corner = self.of_coefficients + joint.penalty
         return np.block([[corner, self.crossed.T], [self.crossed, self.penalised(precision, factors)]])
 
-    def profile(self, precision: Floats, factors: Sequence[Factor]) -> tuple[Floats, Floats, Floats]:
+    def profile(self, precision: Floats, factors: Sequence[LevelColumns]) -> tuple[Floats, Floats, Floats]:
         """Give the information of the coefficients, H_uu^-1 H_ub, and the diagonal of H_uu^-1."""
         inverse = cho_solve(cho_factor(self.penalised(precision, factors)), np.eye(self.free.size))
         explained = inverse @ self.crossed
@@ -74,7 +75,7 @@ class _Members:
         fill_members(self._rows, sets.positions, self._joint.basis.design.n_curves, sets.linear, member, event, out)
         return out
 
-    def blocks(self, sets: EncodedSets, levels: Nodes, slot: Ints) -> Iterator[tuple[Floats, Floats, Ints]]:
+    def blocks(self, sets: EncodedSets, levels: Nodes, slot: Nodes) -> Iterator[tuple[Floats, Floats, Nodes]]:
         """Go through the sets that have a level with a ``slot``.
 
         Give their members' probabilities, their columns less the set's mean, and their slots, each flat by set.
@@ -91,7 +92,7 @@ class _Members:
             yield p, x.reshape(p.size, -1), slots[:, :, events].transpose(0, 2, 1).reshape(len(levels), -1)
 
 
-def _slots_of(levels: Ints, n_levels: int) -> Ints:
+def _slots_of(levels: Ints, n_levels: int) -> Nodes:
     slot = np.full(n_levels, -1, np.int32)
     slot[levels] = np.arange(levels.size)
     return slot
@@ -117,11 +118,11 @@ def dense_hessian(joint: Joint) -> Hessian:
             square[outer.row.astype(np.int64) * (size + 1) + outer.col] -= outer.data
         return corner, crossed, square.reshape(size + 1, -1)[:size, :size]
 
-    return Hessian(free, *(sum(parts) for parts in zip(*joint.sets.in_lanes(task), strict=True)))
+    return Hessian(free, *(reduce(np.add, parts) for parts in zip(*joint.sets.in_lanes(task), strict=True)))
 
 
 def estimated_profile(
-    joint: Joint, precision: Floats, factors: Sequence[Factor], rates: Floats, seed: int
+    joint: Joint, precision: Floats, factors: Sequence[LevelColumns], rates: Floats, seed: int
 ) -> tuple[Floats, Floats]:
     """Estimate the information of the coefficients for known node effects, and for unknown ones.
 

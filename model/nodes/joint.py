@@ -51,7 +51,7 @@ class LevelledSets:
         return list(Threads(lanes if lanes > 1 else 0).stream(task, shares))
 
 
-class Point(NamedTuple):
+class JointPoint(NamedTuple):
     """The likelihood, without any penalty. Vectors have the coefficients first, and then the node effects."""
 
     at: Floats
@@ -85,7 +85,7 @@ class Joint:
     def table(self) -> Floats:
         return self.basis.table(self.coefficients)
 
-    def objective(self, precision: Floats, point: Point | None = None) -> float:
+    def objective(self, precision: Floats, point: JointPoint | None = None) -> float:
         at, log_likelihood, *_ = point or self.point
         return float(log_likelihood - at @ self._penalised(at, precision) / 2)
 
@@ -152,7 +152,7 @@ class Joint:
             kernels.add_multiple(step, shares.pop() - kernels.dot(fall, direction) / curvature, direction)
         return direction
 
-    def _evaluate(self, at: Floats) -> Point:
+    def _evaluate(self, at: Floats) -> JointPoint:
         design, table, effects = self.basis.design, self.basis.table(at[: self.size]), at[self.size :]
 
         def task(pieces: Iterator[tuple[EncodedSets, Nodes]]) -> tuple[float, Floats, Floats]:
@@ -171,4 +171,4 @@ class Joint:
             by_level += own[2]
         self.trace.append(value)
         gradient = np.concatenate([self.basis.pull_back(by_cell) if self.size else by_cell, by_level[:, 0]])
-        return Point(at, value, gradient, by_level[:, 1].astype(np.float32))
+        return JointPoint(at, value, gradient, by_level[:, 1].astype(np.float32))

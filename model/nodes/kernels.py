@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from remscale.features.arrays import Floats, Ints, Nodes, Values
+from remscale.features.arrays import Floats, Nodes, Values
 from remscale.pipeline.runtime.compiled import allocating_kernel, kernel, prefetch, summing_kernel
 
 _AHEAD = 24  # members: the totals of millions of levels lie outside the processor's cache
@@ -62,7 +62,7 @@ def add_census(levels: Nodes, chance: Floats, out: Floats) -> None:
 
 
 @kernel
-def add_rows(slot: Ints, rows: Floats, out: Floats) -> None:
+def add_rows(slot: Nodes, rows: Floats, out: Floats) -> None:
     """Add each of ``rows`` to that row of ``out`` which its ``slot`` names, unless that is negative."""
     for i in range(slot.size):
         if slot[i] >= 0:

@@ -17,7 +17,7 @@ from remscale.model.data.encoding import EncodedSets
 from remscale.model.design.table import Design
 from remscale.model.estimators.basis import Basis
 from remscale.model.likelihood.sets import probabilities
-from remscale.model.nodes.cache import Factor, NodeCache
+from remscale.model.nodes.cache import LevelColumns, NodeCache
 from remscale.model.nodes.joint import Joint, LevelledSets
 
 _MEMBERS = 2**22  # at most, in all: a variance is then measured to about 1%
@@ -102,7 +102,7 @@ def _exposures(census: Floats, share: float, rng: np.random.Generator) -> Floats
 
 
 def _relabel(
-    piece: _Piece, factors: Sequence[Factor], urns: list[tuple[Urns, Urns]], rng: np.random.Generator
+    piece: _Piece, factors: Sequence[LevelColumns], urns: list[tuple[Urns, Urns]], rng: np.random.Generator
 ) -> Nodes:
     old, new = piece.levels, np.empty_like(piece.levels)
     for factor, (of_cases, of_controls) in zip(factors, urns, strict=True):

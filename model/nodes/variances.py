@@ -14,7 +14,7 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import minimize
 
 from remscale.features.arrays import Floats
-from remscale.model.nodes.cache import Factor
+from remscale.model.nodes.cache import LevelColumns
 from remscale.model.nodes.information import dense_hessian
 from remscale.model.nodes.joint import Joint
 from remscale.model.nodes.simulated import Simulator
@@ -46,7 +46,9 @@ def _moments(joint: Joint, spans: Sequence[slice], variances: Floats, rows: Sequ
     return ratios, slopes
 
 
-def match_moments(joint: Joint, factors: Sequence[Factor], simulator: Callable[[], Simulator] | None) -> list[float]:
+def match_moments(
+    joint: Joint, factors: Sequence[LevelColumns], simulator: Callable[[], Simulator] | None
+) -> list[float]:
     """Give every term's variance. With no ``simulator`` they are not corrected."""
     variances = np.array([factor.term.variance or FIRST_VARIANCE for factor in factors])
     rows, spans = [k for k, own in enumerate(factors) if own.term.variance is None], [own.span for own in factors]
@@ -69,7 +71,7 @@ def match_moments(joint: Joint, factors: Sequence[Factor], simulator: Callable[[
     return variances.tolist()
 
 
-def laplace(joint: Joint, factors: Sequence[Factor], variances: Sequence[float], *, restricted: bool) -> float:
+def laplace(joint: Joint, factors: Sequence[LevelColumns], variances: Sequence[float], *, restricted: bool) -> float:
     """Fit, and give F + (log det P - log det H) / 2, where H is of the random effects or, if ``restricted``, of all."""
     precision = precision_of([factor.span for factor in factors], variances)
     joint.maximise(precision, _EXACT)
@@ -89,7 +91,7 @@ def laplace(joint: Joint, factors: Sequence[Factor], variances: Sequence[float],
     return joint.objective(precision) + float(np.log(precision[hessian.free][is_random]).sum() - log_det + flat) / 2
 
 
-def maximise_laplace(joint: Joint, factors: Sequence[Factor], *, restricted: bool) -> tuple[list[float], float]:
+def maximise_laplace(joint: Joint, factors: Sequence[LevelColumns], *, restricted: bool) -> tuple[list[float], float]:
     """Give the variances that maximise the criterion, and its value."""
     variances = np.array(match_moments(joint, factors, None))
     rows = [k for k, factor in enumerate(factors) if factor.term.variance is None]

@@ -25,7 +25,7 @@ class SetPilot(Pilot):
         self._design = design
 
     def _best_shares(self, chances: Floats, in_pool: Floats, *, prune: bool) -> dict[str, float]:
-        sampling, found = self._design.sampling, {}
+        sampling, found = self._design.sampling, dict[str, float]()
         for prefix in (side + OF_SIDE for side in self._sides):
             own = {name.removeprefix(prefix): x for name, x in sampling.shares.items() if name.startswith(prefix)}
             rows = [name.startswith(prefix) for name in sampling.shares]

@@ -46,7 +46,7 @@ class TimingPilot(Pilot):
         start = observed_period(risk, next(iter_cases(risk)).time[0], np.inf)[0]
         if not (pace := (sampling.horizon - start) / sampling.pilot_events):
             raise InputError("The timing likelihood needs events at several times. Check the column of times.")
-        size = max(2 * sampling.controls, min(FEWEST_CANDIDATES, most_candidates(sampling, 1)))
+        size = max(2 * sampling.controls, min(FEWEST_CANDIDATES, most_candidates(sampling, 1, self._cost)))
         sampling = replace(sampling, shared=False, candidates=risk.sample.candidates or size, pace=pace)
         waits = Waits.join(
             [

@@ -27,7 +27,7 @@ _SIDE_TABLES = {
 _TEMPLATES = ("patents", "localisation", "examiners", "policy", "teams")
 _TRIAL_BYTES = 5 * 10**7  # larger data is not ingested just to draft its study
 _COMMENTS = {
-    "network": "citation | repeated | first-contact",
+    "network": "citation | repeated | first-contact | hyper",
     "columns": 'your names; receiver may be a list, such as ["To", "Cc"]',
     "header": "the columns, in order",
     "separator": '" " is any run of spaces and tabs',

@@ -24,10 +24,11 @@ from remscale.pipeline.runtime.database import Database, connect
 
 # Among them are the names of remify, relevent, goldfish, eventnet, SNAP, JODIE and the Temporal Graph Benchmark.
 _SYNONYMS = {
-    "sender": "sender from source src citing citing_id patent_id actor1 actor ego sender_id sender.id from_id "
+    "sender": "sender senders from source src citing citing_id patent_id actor1 actor ego sender_id sender.id from_id "
     "source_id src_id fromnodeid node1 head user_id user u i",
-    "receiver": "receiver to target dst dest destination cited cited_id citation_id citation_patent_id recipient "
-    "recipients actor2 alter receiver_id receiver.id to_id target_id dst_id tonodeid node2 tail item_id item j i",
+    "receiver": "receiver receivers to target dst dest destination cited cited_id citation_id citation_patent_id "
+    "recipient recipients actor2 alter receiver_id receiver.id to_id target_id dst_id tonodeid node2 tail item_id "
+    "item j i",
     "time": "time timestamp ts datetime date_time date sent sent_at when day year t",
     "weight": "weight w",
 }
@@ -61,6 +62,9 @@ def _guess(database: Database, path: Path, told: dict[str, Any], has_nodes: bool
             roles = _find_roles(cells, names) | {"case": flag[0], "stratum": flag[1]}
             roles.pop("weight", None)
             return {"format": "case-control"} | cells.findings.guesses | told | _columns(cells, roles), []
+    with suppress(InputError), open_cells(database, path, request, [["members", "member"]]) as cells:
+        if not cells.find(*names["sender"]):
+            return _of_hyperevents(cells, names, told) | {"directed": False}, []
     with open_cells(database, path, request, [names["sender"], names["receiver"]], edge_list=True) as cells:
         roles = _find_roles(cells, names)
         for role in told.get("columns", ()):
@@ -76,6 +80,9 @@ def _guess(database: Database, path: Path, told: dict[str, Any], has_nodes: bool
             with suppress(InputError):
                 if role in roles:
                     read(cells, roles[role])
+        if canonical(cells.names[roles["sender"]]) == "senders" or find_lists(cells, roles["sender"]):
+            citing = ["citing = true  # if receivers are the ids of earlier events"] if cells.find("event") else []
+            return _of_hyperevents(cells, names, told), citing
         keys = cells.findings.guesses | told | _columns(cells, roles)
         if lists := find_lists(cells, roles["receiver"]):
             keys["recipient_separator"] = lists[0]
@@ -84,6 +91,11 @@ def _guess(database: Database, path: Path, told: dict[str, Any], has_nodes: bool
         if keys["network"] != "citation" and not keys.get("two_mode") and _never_reversed(cells, roles):
             offers.append("directed = false  # no pair is ever reversed, so the events may have no direction")
         return keys, offers
+
+
+def _of_hyperevents(cells: Cells, names: dict[str, list[str]], told: dict[str, Any]) -> dict[str, Any]:
+    roles = {role: own for role, own in _find_roles(cells, names).items() if canonical(cells.names[own]) != f"{role}s"}
+    return cells.findings.guesses | told | _columns(cells, roles) | {"network": "hyper"}
 
 
 def _find_roles(cells: Cells, names: dict[str, list[str]]) -> dict[str, str]:

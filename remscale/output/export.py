@@ -89,11 +89,11 @@ def _rows(shards: Shards, ids: pa.Array, levels: dict[str, pa.Array], group: Row
         return rows[real] if padded else rows.ravel()
 
     if shards.manifest.has_sets:
-        names, lists = LISTS if shards.manifest.directed else ("members",), shards.read_lists(group)
+        sides, lists = LISTS if shards.manifest.directed else ("members",), shards.read_lists(group)
         rows = np.flatnonzero(real)
         ends = {
             name: _spell_sets(own, ids, shards.members).take(rows)
-            for name, own in zip(names, lists.columns, strict=False)
+            for name, own in zip(sides, lists.columns, strict=False)
         }
     else:
         nodes = {end: flat(arrays[end]) for end in ("sender", "receiver")}

@@ -1,4 +1,5 @@
 import butts_twin
+import hyper_twin
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -56,6 +57,18 @@ def test_the_twin_covers_every_built_in_term():
     covered += ["same_assignee", "shared_inventor", "same_country", "same_state", "distance_km"]
     covered += [*butts_twin.TERMS, "hour", "weekday"]  # the last two in test_checks.py
     covered += ["type", "degree", "shared_partners", "std"]  # in test_members_against_twin.py
+    covered += [term for terms in hyper_twin.TERMS.values() for term in terms]
+    covered += [
+        "exact",
+        "unordered",
+        "mean",
+        "sd",
+        "absdiff_within",
+        "absdiff_across",
+        "differ_within",
+        "differ_across",
+    ]
+    covered += ["random", "fixed"]  # in test_node_effects.py
     built_in = [name for name, entry in TERMS.items() if entry.make.__module__.startswith("remscale.")]
     assert [name for name in built_in if not any(term.startswith(name) for term in covered)] == []
 

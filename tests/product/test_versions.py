@@ -32,6 +32,7 @@ TABLES = {
     "pairs.csv": "sender,receiver,x,y\n7,8,true,a\n8,7,NA,b\n",
     "changes.csv": "id,time,x\n7,2020-01-14,3\n",
     "globals.csv": "time,x,y\n2020-01-14,3,a\n2020-01-15,,b\n",
+    "teams.csv": "Event,Senders,Receivers,Time\np,a;b;a,,1\nq,b,p;x,2\nq,c,,2\n",
     "rows.csv": "x,x_2,g,g_2,time\n1,2,u,v,3\nNA,4.5,v,,1\n",
     "owners.csv": "patent_id,owner,claims\n5000001.0,a,3\n5000001,b,3\n9000000,NA,\n",
     "pv/g_patent.tsv": "patent_id\tpatent_type\tpatent_date\twithdrawn\n5000001\tutility\t1991-03-19\t0\n9000000\t\t7 Apr 2015\t\nD1\tdesign\t1074-01-00\t1\n",
@@ -71,6 +72,7 @@ STUDIES = {
         "date_format": "%d/%m/%Y",
         **{name: f"{name}.csv" for name in ("nodes", "pairs", "changes", "globals")},
     },
+    "teams.csv": {"network": "hyper", "citing": True},
     "rows.csv": {"format": "case-control"},
     "pv": {"format": "patentsview", "nodes": "owners.csv", "categories": ["applicant"]},
     "pv/": {
@@ -126,6 +128,7 @@ def test_each_reader_and_ingest_give_what_their_versions_gave(tmp_path, monkeypa
     assert staged.keys() == READERS.keys() == READER_VERSIONS.keys() - {"vectors"}
     for reader, output in staged.items():
         assert_as_recorded(reader, READER_VERSIONS[reader], output)
+    assert_as_recorded("ingest of hyperevents", STAGE_VERSIONS["ingest"], stores.pop("teams.csv"))
     assert_as_recorded("ingest", STAGE_VERSIONS["ingest"], stores)
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from remscale.data_specs.summaries import Z95
-from remscale.features.arrays import Floats, Ints, Values
+from remscale.features.arrays import Floats, Values
 from remscale.model.archive import Arrays
 
 UNBOUNDED = 30.0  # stands in for a fixed effect that is infinite: a rate is then off by a factor of 1e13
@@ -24,7 +24,7 @@ class NodeEffect:
     names: pa.Array
     estimate: Floats
     error: Values  # NaN for a level that no set had, or whose effect is infinite
-    events: Ints  # the modelled ones that had the level
+    events: Values  # the modelled ones that had the level
 
     def score(self, values: Mapping[str, Values]) -> Floats:
         """Add the effects of the levels in all of its columns. NaN is a level that is not known."""
