@@ -32,6 +32,7 @@ from remscale.model.groupings import Groupings, choose_groupings
 from remscale.model.likelihood.cpu import Likelihood
 from remscale.model.likelihood.problem import SampledProblem
 from remscale.model.nodes.cache import NodeCache, factors_of
+from remscale.model.nodes.joint import LEVEL_BYTES
 from remscale.model.sampled_fit import SampledFit
 from remscale.model.solvers import estimate
 from remscale.pipeline.resources import Resources
@@ -96,7 +97,9 @@ def load_problem(shards: Shards, settings: Model, resources: Resources) -> Sampl
             _claim_networks(design, settings, budget)
         if on_gpu or settings.kind == "dream":
             budget.take(_TORCH_BYTES)
-        budget.take(_WORKING_SHARE * resources.memory_bytes)
+        # The search for node effects is over before most of the working memory is needed.
+        working = _WORKING_SHARE * resources.memory_bytes
+        budget.take(max(working / 3, working - LEVEL_BYTES * sum(len(own.names) for own in factors) / 2))
         groupings = _groupings(shards, settings, survey)
         encoding = KnotPositions(design, Clusters(survey.clusters) if groupings else Clusters(by_event=True))
         if on_gpu:

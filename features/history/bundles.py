@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from remscale.features.arrays import Floats, Ints, Nodes, Values
+from remscale.features.arrays import Floats, Ints, Nodes, Values, distinct, pair_code, ranges
 from remscale.features.grouping import group_by
 from remscale.features.history.hypergraph import Hypergraph
 from remscale.features.hyperedges import NodeSets
 from remscale.pipeline.hashing import scramble
 
-_DENSE = 16  # events for each node that has any, from which small events are split into pairs
-_PAIRS_PER_PARTICIPANT = 6  # at most, in all
+_SAMPLED_PAIRS = 2**20  # from which it is judged whether pairs repeat
+_PAIRS_PER_PARTICIPANT, _PAIR_BYTES = 6, 160  # the most pairs that are split off, and the peak for each
 
 
 class Bundles(NamedTuple):
@@ -44,13 +44,16 @@ def hash_sets(*sides: NodeSets) -> Ints:
     return sum(hashes, np.zeros(1, np.uint64)).view(np.int64)
 
 
-def arrange(graph: Hypergraph, near_side: str, far_side: str | None, p: int, q: int) -> tuple[Bundles, Occurrences]:
-    """Bundle the events for sums over ``p`` near nodes and ``q`` far ones."""
+def arrange(
+    graph: Hypergraph, near_side: str, far_side: str | None, p: int, q: int, spare_bytes: float
+) -> tuple[Bundles, Occurrences]:
+    """Bundle the events for sums over ``p`` near nodes and ``q`` far ones. Pairs may take the ``spare_bytes``."""
     near = graph.side(near_side)
     far = graph.side(far_side) if far_side else NodeSets.empty(graph.time.size)
     rows = event = np.flatnonzero((near.sizes >= p) & (far.sizes >= q))
-    if p + q == 2 and near.nodes.size >= _DENSE * np.count_nonzero(np.bincount(near.nodes)):
-        near, far, event = _split(near.take(rows), far.take(rows), in_two=q == 1)
+    if p + q == 2 and _pairs_repeat(near, far if q else near):
+        most = min(_PAIRS_PER_PARTICIPANT * (near.nodes.size + far.nodes.size), spare_bytes / _PAIR_BYTES)
+        near, far, event = _split(near.take(rows), far.take(rows), most, in_two=q == 1)
         event, rows = rows[event], np.arange(event.size)
     _, first, key = np.unique(hash_sets(near, far)[rows], return_index=True, return_inverse=True)
     by_time = np.argsort(first)
@@ -63,11 +66,20 @@ def arrange(graph: Hypergraph, near_side: str, far_side: str | None, p: int, q: 
     return bundles, Occurrences(number[key], first.size, event)
 
 
-def _split(near: NodeSets, far: NodeSets, *, in_two: bool) -> tuple[NodeSets, NodeSets, Ints]:
+def _pairs_repeat(near: NodeSets, partners: NodeSets) -> bool:
+    """Tell, from some of the nodes, whether they have fewer partners than events."""
+    stride = 1 + int(near.count_pairs(partners).sum()) // _SAMPLED_PAIRS
+    chosen = np.flatnonzero((scramble(near.nodes + 1) >> np.uint64(32)) % np.uint64(stride) == 0)
+    event = near.owners()[chosen]
+    row, place = ranges(partners.offsets[event], partners.sizes[event])
+    return distinct(pair_code(near.nodes[chosen][row], partners.nodes[place])).size < chosen.size
+
+
+def _split(near: NodeSets, far: NodeSets, most: float, *, in_two: bool) -> tuple[NodeSets, NodeSets, Ints]:
     """Replace the smallest events by their pairs, with a node on each side or both near. Give each one's event."""
     n_pairs = near.count_pairs(far if in_two else None)
     by_size = np.argsort(n_pairs, kind="stable")
-    is_small = np.cumsum(n_pairs[by_size]) <= _PAIRS_PER_PARTICIPANT * (near.nodes.size + far.nodes.size)
+    is_small = np.cumsum(n_pairs[by_size]) <= most
     small, large = by_size[is_small], by_size[~is_small]
     row, one, other = near.take(small).pairs(far.take(small) if in_two else None)
     pieces = NodeSets.of_columns(one, other), NodeSets.empty(row.size)

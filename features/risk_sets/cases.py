@@ -59,7 +59,7 @@ def locate_cases(risk: RiskSet, chunk: Rows, rows: Rows) -> tuple[Cases, Flags]:
     if isinstance(risk, HyperRiskSet):
         event, at_risk = risk.space.identify(rows)
         keep &= at_risk
-        cluster = cluster and pc.coalesce(cluster, pa.array(~key[sender]))
+        cluster = None if cluster is None else pc.coalesce(cluster, pa.array(~key[sender]))
     else:
         repeats = _repeats_before(history.events, chunk, part.start) if risk.pairs_repeat else 0
         event = event_ids(key, sender, receiver, time, repeats)

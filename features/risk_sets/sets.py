@@ -15,7 +15,7 @@ from remscale.features.risk_sets.presence import Presence
 from remscale.features.risk_sets.spans import Spans
 from remscale.pipeline.hashing import scramble
 
-_LARGEST_LOG_SIZE = 30.0  # up to which rounding gives a risk set's size exactly
+_LARGEST_LOG_SIZE = 30.0  # of a risk set whose size is stored. Rounding gives those below a million exactly
 _ALONE = 2**30  # flipped in a lone member's number, to stand in for a second member
 
 

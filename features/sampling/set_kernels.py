@@ -21,6 +21,8 @@ UNIFORM, INDEPENDENT, PARTNERS, LOOSE_PARTNERS, REPEAT = range(5)  # the ways to
 NO_HUB, GIVEN_HUB, OWN_HUB = range(3)  # whose past events are drawn from: everyone's, a sender's, or a first node's
 _STRANGERS = 0.1, 0.6  # the share of nodes that are not drawn from those events, among partners and loose partners
 _MOST_GIVEN, _MOST_OWN = 16, 64  # hubs. Further senders are none, and a larger set is drawn without one
+_OWN_EVENTS = 96  # that all the nodes of a set remember together, as its own hubs
+_FILTER = 2**12  # flags by a node's last bits, which stay in the first-level cache
 _NEWEST, _RECENT, _FEWEST_RECENT = 8, 16, 32  # one in so many nodes is new, and one in so many events is recent
 
 
@@ -103,6 +105,12 @@ def _remembered(memory: Memory, hub: int, n_before: int) -> tuple[int, int]:
 
 
 @inline_kernel
+def _for_size(memory: Memory, size: int) -> Memory:
+    length = min(memory.length, 1 + _OWN_EVENTS // size) if memory.hub == OWN_HUB else memory.length
+    return Memory(memory.hub, length, memory.offsets, memory.events, memory.sets)
+
+
+@inline_kernel
 def _holds(nodes: Nodes, node: int) -> bool:
     place = first_not_below(nodes, 0, nodes.size, node)
     return place < nodes.size and nodes[place] == node
@@ -149,7 +157,9 @@ def draw_sides(
         if way == UNIFORM:
             _draw_uniform(stream, standing, i, time[i], is_taken, drawn)
         else:
-            _draw_near(stream, way, blend, memory, standing, i, past, n_before[i], senders, drawn)
+            _draw_near(
+                stream, way, blend, _for_size(memory, drawn.size), standing, i, past, n_before[i], senders, drawn
+            )
             for node in drawn:
                 if node < 0 or is_taken[node] or not _stands(standing, node, time[i]):
                     at_risk[i] = False
@@ -211,6 +221,7 @@ def fill_ratios(
     largest = np.diff(sets.offsets).max()
     partner, found, log_chance = np.empty(largest), np.empty(largest, np.int64), np.log(chance)
     log_factorial = np.array([lgamma(k + 1.0) for k in range(max(largest, 255) + 1)])
+    may_hold = np.zeros(_FILTER, np.bool_)
     for i in range(n_before.size):
         base, own = sets.offsets[i], sets.nodes[sets.offsets[i] : sets.offsets[i + 1]]
         if memory.hub == OWN_HUB and not 1 < own.size <= _MOST_OWN:
@@ -219,11 +230,11 @@ def fill_ratios(
         hubs = own if memory.hub == OWN_HUB else given.nodes[given.offsets[i] : given.offsets[i + 1]][:_MOST_GIVEN]
         n_hubs, size = 1 if memory.hub == NO_HUB else hubs.size, own.size - (memory.hub == OWN_HUB)
         for place in range(own.size):
-            place_of[own[place]] = place + 1
+            place_of[own[place]], may_hold[own[place] & (_FILTER - 1)] = place + 1, True
         out[:, i] = -np.inf
         for number in range(n_hubs):
             hub = -1 if memory.hub == NO_HUB else hubs[number]
-            first, stop = _remembered(memory, hub, n_before[i])
+            first, stop = _remembered(_for_size(memory, own.size), hub, n_before[i])
             partner[: own.size], n_empty, top, repeats = 0.0, 0, 0.0, 0.0
             for slot in range(first, stop):
                 event, n_found = memory.events[slot] if hub >= 0 else slot, 0
@@ -232,7 +243,7 @@ def fill_ratios(
                 for node in nodes:
                     if node == hub:
                         n_others -= 1
-                    elif place_of[node]:
+                    elif may_hold[node & (_FILTER - 1)] and place_of[node]:
                         found[n_found], n_found = place_of[node] - 1, n_found + 1
                 n_empty += n_others == 0
                 if n_found:
@@ -261,7 +272,7 @@ def fill_ratios(
             if n_empty:
                 out[2, i] = _log_add(out[2, i], np.log(n_empty / (n_events * n_hubs)))
         for node in own:
-            place_of[node] = 0
+            place_of[node], may_hold[node & (_FILTER - 1)] = 0, False
 
 
 @allocating_kernel

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from remscale.features.history.pair_index import Series
 
 S, R, ALL, ITSELF, CITED = "senders", "receivers", "all", "itself", "cited authors"  # the sides of a `Hypergraph`
+_SPLIT_SHARE = 0.2  # of the memory setting, while events are split into pairs
 
 
 class Meeting(NamedTuple):
@@ -66,7 +67,8 @@ class _OnHyperevents(CountingTerm):
         from remscale.features.history.bundles import arrange
 
         key, history = (near, far, p, q), self.history
-        bundles, occurrences = history.keep_with_events(key, lambda: arrange(history.hypergraph, *key))
+        spare = history.resources.memory_bytes * _SPLIT_SHARE
+        bundles, occurrences = history.keep_with_events(key, lambda: arrange(history.hypergraph, *key, spare))
         return Legs(bundles, self._series(key, lambda: occurrences), near == far)
 
     def _mean(self, total: Floats, count: Values) -> Floats:

@@ -21,7 +21,7 @@ from remscale.model.nodes.cache import LevelColumns, NodeCache
 from remscale.model.nodes.information import MOST_DENSE, dense_hessian, estimated_profile
 from remscale.model.nodes.joint import Joint
 from remscale.model.nodes.simulated import Simulator
-from remscale.model.nodes.variances import LEAST_VARIANCE, match_moments, maximise_laplace, precision_of
+from remscale.model.nodes.variances import match_moments, maximise_laplace, precision_of
 from remscale.model.variance import quadratic_form
 
 _EXACT, _QUICK_MEMBERS = 1e-13, 2**21  # the tolerance where passes are quick
@@ -145,7 +145,7 @@ def _summarise(effect: NodeEffect, variance: float, df: float) -> NodeTermSummar
     levels = int(np.count_nonzero(~np.isnan(effect.error) | is_infinite))
     if variance == np.inf:
         return NodeTermSummary(levels=levels, df=df, infinite=int(is_infinite.sum()))
-    return NodeTermSummary(levels=levels, df=df, variance=variance if variance > LEAST_VARIANCE * 1.01 else 0.0)
+    return NodeTermSummary(levels=levels, df=df, variance=variance)
 
 
 def _notes(summaries: dict[str, NodeTermSummary], cache: NodeCache) -> Iterator[str]:

@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 
 FIRST_VARIANCE, LEAST_VARIANCE, _LARGEST_VARIANCE = 0.5, 1e-6, 50.0
 _MAX_ROUNDS = 25
-_SETTLED, _STALE = 0.01, 0.1  # changes in a log variance: that end the search, and that call for a new simulation
+_SETTLED, _STALE = 0.01, 0.1  # relative changes: that end the search, and that call for a new simulation
+_NEGLIGIBLE = 0.002  # a change that also ends it
 _ROUGH = 1e-4  # a tolerance, for each effect that the data determines: the sum of squares is then good to about 1%
 _EXACT = 1e-13
 
@@ -53,6 +54,7 @@ def match_moments(
     variances = np.array([factor.term.variance or FIRST_VARIANCE for factor in factors])
     rows, spans = [k for k, own in enumerate(factors) if own.term.variance is None], [own.span for own in factors]
     expected, simulated_at, world = np.ones(len(rows)), np.full(len(rows), np.inf), None
+    earlier: tuple[Floats, Floats] | None = None
     for _ in range(_MAX_ROUNDS if rows else 0):
         ratios, slopes = _moments(joint, spans, variances, rows)
         if simulator and abs(np.log(variances[rows]) - simulated_at).max() > _STALE:
@@ -62,11 +64,16 @@ def match_moments(
                 for own, span in zip(variances.tolist(), spans, strict=True)
             ]
             expected = _moments(world.draw(true), world.spans, np.minimum(variances, _LARGEST_VARIANCE), rows)[0]
-        before = variances[rows]
-        variances[rows] *= np.clip(1 + (ratios / expected - 1) / slopes, 0.1, 3)
-        variances[rows] = variances[rows].clip(LEAST_VARIANCE, _LARGEST_VARIANCE)
+        before, move = variances[rows], variances[rows] * (ratios / expected - 1) / slopes
+        # Other terms absorb a part of the effects, so moves fall short. The last two tell by how much (a secant).
+        share = np.ones(len(rows))
+        if earlier:
+            np.divide(earlier[1] - move, before - earlier[0], out=share, where=before != earlier[0])
+        earlier = before, move
+        after = before + move / np.where(share > 0, share.clip(0.2, 3), 1)
+        variances[rows] = after.clip(before / 10, before * 3).clip(LEAST_VARIANCE, _LARGEST_VARIANCE)
         log.info("Node effects: variances %s.", ", ".join(f"{own:.3g}" for own in variances[rows]))
-        if abs(np.log(variances[rows] / before)).max() < _SETTLED:
+        if (abs(variances[rows] - before) < np.maximum(_SETTLED * before, _NEGLIGIBLE)).all():
             break
     return variances.tolist()
 

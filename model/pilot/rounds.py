@@ -141,7 +141,7 @@ class Pilot:
         if not cases.time.size:
             raise Unidentified("Its blocks hold no modelled event.")
         n_members = cases.time.size * (1 + size)
-        share = min(1.0, _ROUND_CELLS / (n_members * (len(self._described) + 2)))
+        share = min(1.0, _ROUND_CELLS / (n_members * max(len(self._described) + 2, self._cost / 2)))
         cases, weighed_share = cases.take(self._lots(cases) < share), min(share, _WEIGHED_MEMBERS / n_members)
         design = replace(
             self._design, sampling=replace(self._design.sampling, candidates=size, controls=size, shared=False)

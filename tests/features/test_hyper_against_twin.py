@@ -35,10 +35,12 @@ def members(rows):
     ]
 
 
-@pytest.mark.parametrize(("kind", "dense"), [("directed", 1), ("two-mode", 99), ("undirected", 1), ("citing", 99)])
-def test_every_term_of_cases_and_controls_is_as_defined(kind, dense, monkeypatch):
-    monkeypatch.setattr(bundles, "_DENSE", dense)  # with 1, the smaller events are split into pairs
-    monkeypatch.setattr(bundles, "_PAIRS_PER_PARTICIPANT", 0.3)
+@pytest.mark.parametrize(
+    ("kind", "splits"), [("directed", True), ("two-mode", False), ("undirected", True), ("citing", False)]
+)
+def test_every_term_of_cases_and_controls_is_as_defined(kind, splits, monkeypatch):
+    monkeypatch.setattr(bundles, "_pairs_repeat", lambda *sides: splits)
+    monkeypatch.setattr(bundles, "_PAIRS_PER_PARTICIPANT", 0.3)  # so that the larger events stay whole
     events = stream(kind, 36, 8, seed=1)
 
     def spelt(start, options):
