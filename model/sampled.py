@@ -36,6 +36,7 @@ from remscale.model.nodes.joint import LEVEL_BYTES
 from remscale.model.sampled_fit import SampledFit
 from remscale.model.solvers import estimate
 from remscale.pipeline.resources import Resources
+from remscale.pipeline.runtime.executor import Threads
 from remscale.pipeline.runtime.memory import Budget
 from remscale.pipeline.storage.folder import digest
 from remscale.pipeline.storage.shards import Shards
@@ -90,7 +91,7 @@ def load_problem(shards: Shards, settings: Model, resources: Resources) -> Sampl
     with one_blas_thread():
         plan = make_plan(shards, settings, resources)
         design, survey, budget = plan.design, plan.survey, Budget(resources)
-        if factors := factors_of(shards, node_terms(shards, settings)):
+        if factors := factors_of(shards, node_terms(shards, settings), Threads(resources.workers)):
             check_with_node_effects(replace(settings, likelihood="timing" if shards.manifest.period else "order"))
         on_gpu = bool(design.tabulated) and not factors and _wants_gpu(settings, shards.n_events)
         if settings.kind == "dream":
@@ -99,7 +100,7 @@ def load_problem(shards: Shards, settings: Model, resources: Resources) -> Sampl
             budget.take(_TORCH_BYTES)
         # The search for node effects is over before most of the working memory is needed.
         working = _WORKING_SHARE * resources.memory_bytes
-        budget.take(max(working / 3, working - LEVEL_BYTES * sum(len(own.names) for own in factors) / 2))
+        budget.take(max(working / 3, working - LEVEL_BYTES * (factors[-1].span.stop if factors else 0) / 2))
         groupings = _groupings(shards, settings, survey)
         encoding = KnotPositions(design, Clusters(survey.clusters) if groupings else Clusters(by_event=True))
         if on_gpu:

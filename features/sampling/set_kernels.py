@@ -96,18 +96,13 @@ def fill_node_chances(sets: NodeSets, standing: Standing, past: Activity, n_befo
 
 
 @inline_kernel
-def _remembered(memory: Memory, hub: int, n_before: int) -> tuple[int, int]:
+def _remembered(memory: Memory, hub: int, n_before: int, size: int) -> tuple[int, int]:
     """Bound the hub's last events in ``memory.events`` or, with no hub, the numbers of the last events."""
     if hub < 0:
         return max(0, n_before - memory.length), n_before
     stop = first_not_below(memory.events, memory.offsets[hub], memory.offsets[hub + 1], n_before)
-    return max(memory.offsets[hub], stop - memory.length), stop
-
-
-@inline_kernel
-def _for_size(memory: Memory, size: int) -> Memory:
     length = min(memory.length, 1 + _OWN_EVENTS // size) if memory.hub == OWN_HUB else memory.length
-    return Memory(memory.hub, length, memory.offsets, memory.events, memory.sets)
+    return max(memory.offsets[hub], stop - length), stop
 
 
 @inline_kernel
@@ -117,9 +112,9 @@ def _holds(nodes: Nodes, node: int) -> bool:
 
 
 @kernel
-def _draw_event(stream: Any, memory: Memory, hub: int, n_before: int) -> tuple[Nodes, int]:
+def _draw_event(stream: Any, memory: Memory, hub: int, n_before: int, size: int) -> tuple[Nodes, int]:
     """Draw a remembered event's nodes, and count those that are not the hub."""
-    first, stop = _remembered(memory, hub, n_before)
+    first, stop = _remembered(memory, hub, n_before, size)
     if first == stop:
         return memory.sets.nodes[:0], 0
     place = first + _below(stream, stop - first)
@@ -157,9 +152,7 @@ def draw_sides(
         if way == UNIFORM:
             _draw_uniform(stream, standing, i, time[i], is_taken, drawn)
         else:
-            _draw_near(
-                stream, way, blend, _for_size(memory, drawn.size), standing, i, past, n_before[i], senders, drawn
-            )
+            _draw_near(stream, way, blend, memory, standing, i, past, n_before[i], senders, drawn)
             for node in drawn:
                 if node < 0 or is_taken[node] or not _stands(standing, node, time[i]):
                     at_risk[i] = False
@@ -185,7 +178,7 @@ def _draw_near(
         filled = 1
     nodes = past.nodes[:0]
     if way == REPEAT:
-        nodes, n_left = _draw_event(stream, memory, hub, n_before)
+        nodes, n_left = _draw_event(stream, memory, hub, n_before, out.size)
         wanted = min(n_left, out.size - filled)
         if wanted and _lot(stream) < 0.5:
             wanted = 1 + _below(stream, wanted)
@@ -197,7 +190,7 @@ def _draw_near(
     for place in range(filled, out.size):
         node = hub
         if way in (PARTNERS, LOOSE_PARTNERS) and _lot(stream) >= _STRANGERS[way - PARTNERS]:
-            partners, n_partners = _draw_event(stream, memory, hub, n_before)
+            partners, n_partners = _draw_event(stream, memory, hub, n_before, out.size)
             while n_partners and node == hub:
                 node = partners[_below(stream, partners.size)]
         if node == hub:
@@ -234,7 +227,7 @@ def fill_ratios(
         out[:, i] = -np.inf
         for number in range(n_hubs):
             hub = -1 if memory.hub == NO_HUB else hubs[number]
-            first, stop = _remembered(_for_size(memory, own.size), hub, n_before[i])
+            first, stop = _remembered(memory, hub, n_before[i], own.size)
             partner[: own.size], n_empty, top, repeats = 0.0, 0, 0.0, 0.0
             for slot in range(first, stop):
                 event, n_found = memory.events[slot] if hub >= 0 else slot, 0

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from remscale.data_specs.formula import NodeTerm
-from remscale.features.arrays import Floats, Nodes
+from remscale.features.arrays import Flags, Floats, Nodes
 from remscale.model.archive import Arrays
 from remscale.model.data.cache import ShardCache
 from remscale.model.data.encoding import EncodedSets, KnotPositions
 from remscale.model.nodes.joint import LEVEL_BYTES, LevelledSets, with_effects
+from remscale.pipeline.runtime.executor import Threads
 from remscale.pipeline.runtime.memory import Budget
 from remscale.pipeline.storage.shards import Shards
 
@@ -20,23 +22,28 @@ _MOST_LANES, _LANE_BYTES = 4, 16  # for each level
 
 @dataclass(frozen=True, eq=False)
 class LevelColumns:
-    """One node term. Its levels are the ``span`` of all, and its columns the ``ends`` of a row group's levels."""
+    """One node term. Its levels that occur in a set are the ``span`` of all, and its columns are these ``ends``."""
 
     term: NodeTerm
     columns: tuple[str, ...]
-    names: pa.Array
+    names: pa.Array  # by number in the shards
+    occurs: Flags  # likewise
     span: slice
     ends: slice
 
 
-def factors_of(shards: Shards, terms: Sequence[NodeTerm]) -> list[LevelColumns]:
+def factors_of(shards: Shards, terms: Sequence[NodeTerm], readers: Threads) -> list[LevelColumns]:
     factors: list[LevelColumns] = []
     for term in terms:
         columns = shards.columns_of(term.label)
         names = shards.level_names(columns[0].statistic)
+        occurs = np.zeros(len(names), bool)
+        for arrays in readers.stream(partial(shards.read, names=[own.name for own in columns]), shards.groups):
+            for numbers in arrays.values():
+                occurs[numbers] = True
         first, end = (factors[-1].span.stop, factors[-1].ends.stop) if factors else (0, 0)
-        span, ends = slice(first, first + len(names)), slice(end, end + len(columns))
-        factors.append(LevelColumns(term, tuple(column.name for column in columns), names, span, ends))
+        span, ends = slice(first, first + int(occurs.sum())), slice(end, end + len(columns))
+        factors.append(LevelColumns(term, tuple(column.name for column in columns), names, occurs, span, ends))
     return factors
 
 
@@ -44,12 +51,14 @@ class _WithLevels:
     """An encoding that adds ``levels``."""
 
     def __init__(self, inner: KnotPositions, factors: Sequence[LevelColumns]) -> None:
-        self._inner, self._firsts = inner, {name: own.span.start for own in factors for name in own.columns}
-        self.inputs: Sequence[str] = [*inner.inputs, *self._firsts]
-        self.fields, self.member_bytes = inner.fields, inner.member_bytes + 4 * len(self._firsts)
+        self._inner, self._places = inner, dict[str, Nodes]()
+        for own in factors:
+            self._places |= dict.fromkeys(own.columns, np.cumsum(own.occurs, dtype=np.int32) + (own.span.start - 1))
+        self.inputs: Sequence[str] = [*inner.inputs, *self._places]
+        self.fields, self.member_bytes = inner.fields, inner.member_bytes + 4 * len(self._places)
 
     def encode(self, arrays: Arrays, members: int) -> Arrays:
-        levels = np.stack([arrays[name].astype(np.int32) + np.int32(first) for name, first in self._firsts.items()])
+        levels = np.stack([places.take(arrays[name]) for name, places in self._places.items()])
         return self._inner.encode(arrays, members) | {"levels": levels}
 
 

@@ -135,9 +135,14 @@ def _effect_of(factor: LevelColumns, effects: Floats, error: Values, events: Nod
     estimate, is_free = effects[factor.span].copy(), ~np.isnan(error[factor.span])
     if factor.term.is_fixed:
         estimate[is_free] -= estimate[is_free].mean()
-    return NodeEffect(
-        factor.term.label, factor.columns, factor.names, estimate, error[factor.span], events[factor.span]
-    )
+
+    def by_number(values: Values, absent: float) -> Values:
+        out = np.full(factor.occurs.size, absent, values.dtype)
+        out[factor.occurs] = values
+        return out
+
+    arrays = by_number(estimate, 0), by_number(error[factor.span], np.nan), by_number(events[factor.span], 0)
+    return NodeEffect(factor.term.label, factor.columns, factor.names, *arrays)
 
 
 def _summarise(effect: NodeEffect, variance: float, df: float) -> NodeTermSummary:

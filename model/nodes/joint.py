@@ -22,7 +22,7 @@ from remscale.model.newton import invert
 from remscale.model.nodes import kernels
 from remscale.pipeline.runtime.executor import Threads
 
-LEVEL_BYTES = 170  # the vectors below, and one lane's totals
+LEVEL_BYTES = 280  # at the peak: the vectors below, their copies, and one lane's totals
 _REMEMBERED = 8  # steps
 _MAX_STEPS = 2000  # fits take 10 to 100
 _LONGEST_STEP = 2.0  # that a node effect takes by its own gradient

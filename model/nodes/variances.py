@@ -25,7 +25,7 @@ FIRST_VARIANCE, LEAST_VARIANCE, _LARGEST_VARIANCE = 0.5, 1e-6, 50.0
 _MAX_ROUNDS = 25
 _SETTLED, _STALE = 0.01, 0.1  # relative changes: that end the search, and that call for a new simulation
 _NEGLIGIBLE = 0.002  # a change that also ends it
-_ROUGH = 1e-4  # a tolerance, for each effect that the data determines: the sum of squares is then good to about 1%
+_ROUGH = 5e-4  # a tolerance, for each effect that the data determines: the sum of squares is then good to about 1%
 _EXACT = 1e-13
 
 
