@@ -79,7 +79,7 @@ def scale(root: Path, citations: int) -> None:
         terms = json.dumps([*PATENT_TERMS, "random(receiver)"])
         study.write_text(f"{study.read_text()}[model]\nterms = {terms}\n")
     measure.remscale("features", study)
-    for name, terms in (("with", [*PATENT_TERMS, "random(receiver)"]), ("without", PATENT_TERMS)):
+    for name, terms in (("without", PATENT_TERMS), ("with", [*PATENT_TERMS, "random(receiver)"])):
         cost = measure.remscale("fit", root / "study.out" / "shards", "--terms", ",".join(terms), "--out", root / name)
         summary = json.loads((root / name / "summary.json").read_text())
         measure.show([name, cost.seconds, cost.peak_gb, summary["convergence"]["passes"], summary["node_effects"]])

@@ -32,7 +32,6 @@ from remscale.model.groupings import Groupings, choose_groupings
 from remscale.model.likelihood.cpu import Likelihood
 from remscale.model.likelihood.problem import SampledProblem
 from remscale.model.nodes.cache import NodeCache, factors_of
-from remscale.model.nodes.joint import LEVEL_BYTES
 from remscale.model.sampled_fit import SampledFit
 from remscale.model.solvers import estimate
 from remscale.pipeline.resources import Resources
@@ -98,9 +97,7 @@ def load_problem(shards: Shards, settings: Model, resources: Resources) -> Sampl
             _claim_networks(design, settings, budget)
         if on_gpu or settings.kind == "dream":
             budget.take(_TORCH_BYTES)
-        # The search for node effects is over before most of the working memory is needed.
-        working = _WORKING_SHARE * resources.memory_bytes
-        budget.take(max(working / 3, working - LEVEL_BYTES * (factors[-1].span.stop if factors else 0) / 2))
+        budget.take(_WORKING_SHARE * resources.memory_bytes)
         groupings = _groupings(shards, settings, survey)
         encoding = KnotPositions(design, Clusters(survey.clusters) if groupings else Clusters(by_event=True))
         if on_gpu:
