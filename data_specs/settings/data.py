@@ -76,7 +76,7 @@ class Data(Spelling):
         are_citations = self.is_bulk or (self.kind == "citation" and self.format != "case-control")
         for key in ("two_mode", "ordered", "directed", *of_pairs) if are_citations else of_pairs * self.is_hyper:
             if getattr(self, key) != getattr(Data, key):
-                raise InputError(f'[data] {key} needs a table of events, with network = "repeated" or "first-contact".')
+                raise InputError(f'[data] {key} needs network = "repeated" or "first-contact", in a table of events.')
         if self.two_mode + (not self.directed) + (self.everyone is not None) > 1:
             raise InputError("[data] takes only one of two_mode, directed = false and everyone.")
         if self.everyone is not None and not self.everyone.strip():

@@ -29,7 +29,8 @@ from remscale.pipeline.resources import Resources
 from remscale.pipeline.runtime.executor import Cluster, Threads
 from remscale.pipeline.storage.event_store import EventStore
 from remscale.pipeline.storage.folder import Folder, Part, digest
-from remscale.pipeline.storage.shards import Shards, commit_shards, write_level_names
+from remscale.pipeline.storage.shards import Shards, commit_shards
+from remscale.pipeline.storage.tables import write_level_names
 
 if TYPE_CHECKING:
     from remscale.features.vectors.mapped import Vectors

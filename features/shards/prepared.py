@@ -26,9 +26,9 @@ from remscale.pipeline.storage.shards import (
     Shards,
     check_names,
     commit_shards,
-    write_level_names,
     write_shard,
 )
+from remscale.pipeline.storage.tables import write_level_names
 
 _SHARD_ROWS = 2**19  # cases and controls
 

@@ -46,8 +46,14 @@ class BoundCall:
 
 
 def names_term(text: str) -> bool:
-    """Tell whether this is the name of a term, with or without options and wrappers."""
-    return parse_call(text).core.name in TERMS
+    """Tell whether this is the name of a term, with or without options and wrappers.
+
+    The bare name of one that goes inside no other, such as ``team``, is left to mean an attribute.
+    """
+    entry = TERMS.get(parse_call(text).core.name)
+    if entry is None:
+        return False
+    return "(" in text or not (entry.make.takes_sets or entry.make.role == "level")
 
 
 @contextmanager

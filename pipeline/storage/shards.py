@@ -16,7 +16,6 @@ from remscale.data_specs.formula import parse_call
 from remscale.data_specs.manifests import Column, ShardManifest
 from remscale.data_specs.schemas import OWN_TIME, SHARD
 from remscale.pipeline.storage.folder import Folder, Part, Snapshot
-from remscale.pipeline.storage.tables import write_table
 
 # For each event, the nodes on one side of all its members, which are of one size, one member after another.
 LISTS = ("senders", "receivers")
@@ -84,13 +83,6 @@ def write_shard(path: Path, block: SampledSets) -> dict[str, Any]:
         write_statistics=False,
     )
     return {"events": table.num_rows}
-
-
-def write_level_names(folder: Folder, names: Mapping[str, pa.Array]) -> dict[str, Part]:
-    """Store the names of each node term's levels."""
-    return {
-        statistic: write_table(folder, "levels", pa.table({"name": names[statistic]})) for statistic in sorted(names)
-    }
 
 
 def commit_shards(

@@ -1,5 +1,6 @@
 """Store a table as a part that is named by its content."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,3 +33,8 @@ def write_table(folder: Folder, label: str, table: pa.Table) -> Part:
         return {"rows": table.num_rows, "reasons": {row["values"]: row["counts"] for row in reasons}}
 
     return folder.write(f"{label}-{xxhash.xxh3_128_hexdigest(content)}.parquet", write)
+
+
+def write_level_names(folder: Folder, names: Mapping[str, pa.Array]) -> dict[str, Part]:
+    """Store the names of each node term's levels."""
+    return {term: write_table(folder, "levels", pa.table({"name": names[term]})) for term in sorted(names)}

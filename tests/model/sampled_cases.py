@@ -65,7 +65,7 @@ def write(root, values, *, parts=1, columns=None, n_members=None, **fields):
 
 
 def fields_of(block):
-    return {name: getattr(block, name) for name in SampledSets.__slots__ if name != "values"}
+    return {name: getattr(block, name) for name in SampledSets.__slots__ if name not in ("values", "lists")}
 
 
 def wave(x):
