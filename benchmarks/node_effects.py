@@ -57,7 +57,7 @@ def truth(repeats: int) -> None:
         )
 
 
-def mgcv(root: Path, n_nodes: int) -> None:
+def mgcv(root: Path, n_nodes: int, limit: int) -> None:
     data = uneven_nodes(n_nodes, 20 * n_nodes, 0) | {"kind": "linear", "proposal": "uniform"}
     terms = ["receiver.x", "log1p(transitivity)", *RANDOM]
     remscale.fit(terms=terms, **uneven_nodes(100, 2000, 1), kind="linear", proposal="uniform")  # loads the kernels
@@ -65,12 +65,15 @@ def mgcv(root: Path, n_nodes: int) -> None:
     before = measure.seconds_of(lambda: study.export(root / "rows.csv"))
     seconds = measure.seconds_of(study.fit)
     summary, script = study.summary(), Path(__file__).with_suffix(".R")
-    theirs = subprocess.run(["Rscript", script, root / "rows.csv"], check=True, capture_output=True, text=True).stdout
     measure.show(["", "seconds", "x", "transitivity", "sender variance", "receiver variance"])
     ours = [own["estimate"] for own in summary["coefficients"].values()]
     measure.show(["remscale, the fit", seconds, *ours, *(own["variance"] for own in summary["node_effects"].values())])
     measure.show(["remscale, with its rows", before + seconds])
-    measure.show(["bam", *map(float, theirs.split())])
+    try:
+        done = subprocess.run(["Rscript", script, root / "rows.csv"], check=True, capture_output=True, timeout=limit)
+        measure.show(["bam", *map(float, done.stdout.split())])
+    except subprocess.TimeoutExpired:
+        measure.show(["bam", f"stopped after {limit} s"])
 
 
 def scale(root: Path, citations: int) -> None:
@@ -88,14 +91,15 @@ def scale(root: Path, citations: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["truth", "mgcv", "scale"])
-    parser.add_argument("--quick", action="store_true", help="One data set, 300 nodes and 2M citations")
+    parser.add_argument("--quick", action="store_true", help="One data set, 200 nodes and 2M citations")
     parser.add_argument("--folder", type=Path, help="Keep the citations here")
+    parser.add_argument("--limit", type=int, default=3600, help="Seconds after which bam is stopped")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if "truth" in options.parts:
             truth(1 if options.quick else 5)
         if "mgcv" in options.parts:
-            mgcv(Path(folder), 300 if options.quick else 1000)
+            mgcv(Path(folder), 200 if options.quick else 1000, options.limit)
         if "scale" in options.parts:
             scale(options.folder or Path(folder), 2_000_000 if options.quick else 100_000_000)
 
