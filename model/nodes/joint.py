@@ -85,8 +85,8 @@ class Joint:
     def table(self) -> Floats:
         return self.basis.table(self.coefficients)
 
-    def objective(self, precision: Floats, point: JointPoint | None = None) -> float:
-        at, log_likelihood, *_ = point or self.point
+    def objective(self, precision: Floats) -> float:
+        at, log_likelihood, *_ = self.point
         return float(log_likelihood - at @ self._penalised(at, precision) / 2)
 
     def maximise(self, precision: Floats, tolerance: float) -> None:

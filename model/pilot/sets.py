@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from remscale.features.arrays import Floats
+from remscale.features.risk_sets.kinds import HyperRiskSet
 from remscale.features.sampling.design import OF_SIDE, SamplingDesign
 from remscale.features.sampling.set_mixture import components_of
 from remscale.model.pilot.rounds import Pilot
@@ -17,7 +18,8 @@ class SetPilot(Pilot):
         history, sampling = self._risk.history, first_sampling(self._risk, horizon, n_events, 0)[0]
         known = history.hypergraph.time.searchsorted(horizon, "right")
         self._cost = _NODE_COST * sum(side.offsets[known] for side in history.hypergraph.edges[:2]) / known
-        self._sides = [*([] if self._risk.fixed_sender else ["senders"]), *["receivers"] * history.facts.directed]
+        assert isinstance(self._risk, HyperRiskSet)
+        self._sides = self._risk.space.sides
         shares = {side + OF_SIDE + name: 1.0 for side in self._sides for name in components_of(side, history.facts)}
         return SamplingDesign(sampling=replace(sampling, shares=shares, shared=False))
 
